@@ -1,0 +1,1 @@
+//! The cuda backend of registry-host as a plugin file.

@@ -1,0 +1,1 @@
+//! Translates WGSL compute shaders to PTX.

@@ -1,0 +1,1 @@
+//! The pjrt backend of registry-host as a plugin file.

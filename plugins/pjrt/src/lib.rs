@@ -1,0 +1,1 @@
+//! The PJRT backend of registry-host.

@@ -1,0 +1,362 @@
+//! An open device as the host holds it.
+//!
+//! Every buffer and kernel keeps its device alive. Each `unsafe` call below passes the handle that
+//! came with the table, which is the rule that the `export_*` modules rely on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use abi_stable::StableAbi;
+use abi_stable::std_types::{ROption, RSlice};
+
+use super::export_device::erase;
+use super::loaded_factory::FactoryHandle;
+use super::v1::{self, Handle, RawCallback, RawDevice, RawDispatch, RawHostBuffer, RawOperand};
+use super::wire::{KernelInfo, checked, encode, outcome, reply};
+use crate::dispatch::recast;
+use crate::ext::{GraphSpec, Metrics, NativeQueue};
+use crate::{DType, Device, DeviceError, OpSpec, Prepared};
+
+type Result<T> = std::result::Result<T, DeviceError>;
+
+struct Owner {
+    this: Shared,
+    table: &'static v1::DeviceTable,
+    graph: Option<&'static v1::GraphTable>,
+    metrics: Option<&'static v1::DeviceMetricsTable>,
+    pool: Option<&'static v1::PoolTable>,
+    pinned: Option<&'static v1::PinnedTable>,
+    native: Option<&'static v1::NativeHandleTable>,
+    _factory: Option<FactoryHandle>,
+}
+
+/// The handle of a device, buffer or kernel.
+struct Shared(Handle);
+
+// SAFETY: the `Device` trait requires all three to be `Send`.
+unsafe impl Send for Shared {}
+// SAFETY: and `Sync`.
+unsafe impl Sync for Shared {}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        // SAFETY: buffers and kernels hold this `Owner`, so they are gone.
+        unsafe { (self.table.drop)(self.this.0) }
+    }
+}
+
+/// An open device. Each method is that of `Device` or of an extension; one whose extension the
+/// device lacks gives `DeviceError::Unsupported`.
+#[derive(Clone)]
+pub struct DeviceHandle(Arc<Owner>);
+
+/// A buffer of a [`DeviceHandle`].
+pub struct Buffer {
+    this: Shared,
+    device: DeviceHandle,
+    dtype: DType,
+    len: usize,
+}
+
+/// A kernel of a [`DeviceHandle`].
+pub struct Kernel {
+    this: Shared,
+    device: DeviceHandle,
+}
+
+/// Host memory from the `pinned` extension.
+pub struct HostBuffer {
+    raw: RawHostBuffer,
+    _device: DeviceHandle,
+}
+
+/// An operand of a [`Launch`].
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct BufferView<'a>(RawOperand<'a>);
+
+/// A dispatch.
+#[repr(transparent)]
+pub struct Launch<'a>(RawDispatch<'a>);
+
+fn lacks(name: &str) -> DeviceError {
+    DeviceError::Unsupported(format!("the backend lacks the `{name}` extension"))
+}
+
+fn attachment(op: &OpSpec) -> ROption<RSlice<'_, u8>> {
+    op.attachment.as_deref().map(RSlice::from).into()
+}
+
+impl DeviceHandle {
+    /// Wraps a device that no factory opened.
+    pub fn new(device: impl Device) -> Self {
+        Self::from_raw(erase(device), None)
+    }
+
+    pub(super) fn from_raw(raw: RawDevice, factory: Option<FactoryHandle>) -> Self {
+        fn extension<T: StableAbi>(raw: &RawDevice, name: &str) -> Option<&'static T> {
+            // SAFETY: see the module's rule.
+            checked(name, unsafe { (raw.table.extension)(raw.this, name.into()) })
+        }
+        Self(Arc::new(Owner {
+            this: Shared(raw.this),
+            table: raw.table,
+            graph: extension(&raw, v1::GRAPH),
+            metrics: extension(&raw, v1::METRICS),
+            pool: extension(&raw, v1::POOL),
+            pinned: extension(&raw, v1::PINNED),
+            native: extension(&raw, v1::NATIVE_HANDLE),
+            _factory: factory,
+        }))
+    }
+
+    #[inline]
+    fn this(&self) -> Handle {
+        self.0.this.0
+    }
+
+    /// The names of the extensions that the device has and this host knows.
+    pub fn extensions(&self) -> Vec<&'static str> {
+        let owner = &self.0;
+        let all = [
+            owner.graph.map(|_| v1::GRAPH),
+            owner.metrics.map(|_| v1::METRICS),
+            owner.pool.map(|_| v1::POOL),
+            owner.pinned.map(|_| v1::PINNED),
+            owner.native.map(|_| v1::NATIVE_HANDLE),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    /// Allocates a buffer.
+    pub fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
+        if len > isize::MAX as usize / dtype.size() {
+            let requested = (len as u64).saturating_mul(dtype.size() as u64);
+            return Err(DeviceError::OutOfMemory { requested, free: None });
+        }
+        // SAFETY: see the module's rule.
+        let this = outcome::<_, DeviceError>(unsafe {
+            (self.0.table.alloc)(self.this(), dtype.name().into(), len)
+        })?;
+        Ok(Buffer { this: Shared(this), device: self.clone(), dtype, len })
+    }
+
+    /// Prepares an op.
+    pub fn prepare(&self, op: &OpSpec) -> Result<Prepared<Kernel>> {
+        let text = encode::<DeviceError>(op)?;
+        // SAFETY: see the module's rule.
+        let raw = outcome::<_, DeviceError>(unsafe {
+            (self.0.table.prepare)(self.this(), text.as_rstr(), attachment(op))
+        })?;
+        let kernel = Kernel { this: Shared(raw.this), device: self.clone() };
+        let KernelInfo { outputs, any_layout } =
+            reply::<_, DeviceError>(v1::Outcome::ROk(raw.info))?;
+        Ok(Prepared { kernel, outputs, any_layout })
+    }
+
+    /// Queues dispatches.
+    ///
+    /// # Safety
+    ///
+    /// Every kernel and buffer belongs to this device, and each launch's operands are as its
+    /// kernel's op spec says: in dtype, layout, bounds and aliasing.
+    #[inline]
+    pub unsafe fn submit(&self, launches: &[Launch<'_>]) -> Result<()> {
+        // SAFETY: `Launch` is transparent, and the caller vouches for what it holds.
+        outcome(unsafe { (self.0.table.submit)(self.this(), recast(launches).into()) })
+    }
+
+    /// Waits for queued work, and returns `false` if the timeout passed first.
+    pub fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
+        let nanoseconds = timeout.and_then(|timeout| u64::try_from(timeout.as_nanos()).ok());
+        // SAFETY: see the module's rule.
+        outcome(unsafe { (self.0.table.wait)(self.this(), nanoseconds.into()) })
+    }
+
+    /// Calls `done` once queued work has finished or failed.
+    pub fn notify(&self, done: impl FnOnce() + Send + 'static) {
+        // SAFETY: see the module's rule.
+        unsafe { (self.0.table.notify)(self.this(), RawCallback::new(done)) }
+    }
+
+    /// Compiles a graph into one kernel.
+    pub fn compile(&self, graph: &GraphSpec) -> Result<Kernel> {
+        let table = self.0.graph.ok_or_else(|| lacks(v1::GRAPH))?;
+        let text = encode::<DeviceError>(graph)?;
+        let attachments: Vec<_> = graph.ops.iter().map(attachment).collect();
+        // SAFETY: see the module's rule.
+        let this = outcome::<_, DeviceError>(unsafe {
+            (table.compile)(self.this(), text.as_rstr(), attachments[..].into())
+        })?;
+        Ok(Kernel { this: Shared(this), device: self.clone() })
+    }
+
+    /// Reads the device's figures.
+    pub fn sample(&self) -> Result<Metrics> {
+        let table = self.0.metrics.ok_or_else(|| lacks(v1::METRICS))?;
+        // SAFETY: see the module's rule.
+        reply(unsafe { (table.sample)(self.this()) })
+    }
+
+    /// Gives pooled memory back, if the device keeps any.
+    pub fn trim(&self) -> Result<()> {
+        // SAFETY: see the module's rule.
+        self.0.pool.map_or(Ok(()), |table| outcome(unsafe { (table.trim)(self.this()) }))
+    }
+
+    /// Allocates host memory that transfers quickly.
+    pub fn alloc_host(&self, bytes: usize) -> Result<HostBuffer> {
+        let table = self.0.pinned.ok_or_else(|| lacks(v1::PINNED))?;
+        // SAFETY: see the module's rule.
+        let raw = outcome::<_, DeviceError>(unsafe { (table.alloc_host)(self.this(), bytes) })?;
+        Ok(HostBuffer { raw, _device: self.clone() })
+    }
+
+    fn native(&self) -> Result<&'static v1::NativeHandleTable> {
+        self.0.native.ok_or_else(|| lacks(v1::NATIVE_HANDLE))
+    }
+
+    /// The device's queue in its own API.
+    pub fn queue(&self) -> Result<NativeQueue> {
+        // SAFETY: see the module's rule.
+        reply(unsafe { (self.native()?.queue)(self.this()) })
+    }
+
+    /// Wraps another library's memory.
+    ///
+    /// # Safety
+    ///
+    /// As for `NativeHandles::import`.
+    pub unsafe fn import(
+        &self,
+        address: u64,
+        dtype: DType,
+        len: usize,
+        release: impl FnOnce() + Send + 'static,
+    ) -> Result<Buffer> {
+        let release = RawCallback::new(release);
+        let import = self.native()?.import;
+        // SAFETY: see the module's rule; the caller vouches for the memory.
+        let this = outcome::<_, DeviceError>(unsafe {
+            import(self.this(), address, dtype.name().into(), len, release)
+        })?;
+        Ok(Buffer { this: Shared(this), device: self.clone(), dtype, len })
+    }
+
+    /// Makes `stream` wait for the work queued here.
+    ///
+    /// # Safety
+    ///
+    /// As for `NativeHandles::precede`.
+    pub unsafe fn precede(&self, stream: u64) -> Result<()> {
+        // SAFETY: see the module's rule; the caller vouches for the stream.
+        outcome(unsafe { (self.native()?.precede)(self.this(), stream) })
+    }
+}
+
+impl Buffer {
+    /// The type of its elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// How many elements it holds.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.len
+    }
+
+    fn check_range(&self, offset: usize, bytes: usize) -> Result<()> {
+        let size = self.dtype.size();
+        let inside = offset.checked_add(bytes).is_some_and(|end| end <= self.len * size);
+        if inside && offset.is_multiple_of(size) && bytes.is_multiple_of(size) {
+            return Ok(());
+        }
+        let Self { len, dtype, .. } = self;
+        Err(DeviceError::Invalid(format!(
+            "{bytes} bytes at {offset} don't fit a buffer of {len} {dtype}"
+        )))
+    }
+
+    /// Copies `data` to `offset` bytes into the buffer.
+    pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        self.check_range(offset, data.len())?;
+        let device = &self.device;
+        // SAFETY: see the module's rule; the range was checked.
+        outcome(unsafe { (device.0.table.write)(device.this(), self.this.0, offset, data.into()) })
+    }
+
+    /// Fills `into` from `offset` bytes into the buffer.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.check_range(offset, into.len())?;
+        let device = &self.device;
+        // SAFETY: see the module's rule; the range was checked.
+        outcome(unsafe { (device.0.table.read)(device.this(), self.this.0, offset, into.into()) })
+    }
+
+    /// Its address on the device.
+    pub fn address(&self) -> Result<u64> {
+        // SAFETY: see the module's rule.
+        outcome(unsafe { (self.device.native()?.address)(self.device.this(), self.this.0) })
+    }
+
+    /// A strided view of it.
+    #[inline]
+    pub fn view<'a>(
+        &'a self,
+        offset: usize,
+        shape: &'a [usize],
+        strides: &'a [isize],
+    ) -> BufferView<'a> {
+        BufferView(RawOperand::new(self.this.0, offset, shape, strides))
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: this device made the handle, and it is not used again.
+        unsafe { (self.device.0.table.drop_buffer)(self.this.0) }
+    }
+}
+
+impl Kernel {
+    /// A dispatch of this kernel.
+    #[inline]
+    pub fn launch<'a>(
+        &'a self,
+        inputs: &'a [BufferView<'a>],
+        outputs: &'a [BufferView<'a>],
+        scalars: &'a [u64],
+    ) -> Launch<'a> {
+        // SAFETY: `BufferView` is a transparent wrapper of `RawOperand`.
+        let (inputs, outputs) = unsafe { (recast(inputs), recast(outputs)) };
+        Launch(RawDispatch::new(self.this.0, inputs, outputs, scalars))
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        // SAFETY: this device made the handle, and it is not used again.
+        unsafe { (self.device.0.table.drop_kernel)(self.this.0) }
+    }
+}
+
+// SAFETY: it owns plain bytes, and the backend's owner of them is `Send`.
+unsafe impl Send for HostBuffer {}
+// SAFETY: a shared reference only reads those bytes.
+unsafe impl Sync for HostBuffer {}
+
+impl AsRef<[u8]> for HostBuffer {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the backend keeps this slice alive and unaliased until `free` is dropped.
+        unsafe { std::slice::from_raw_parts(self.raw.start, self.raw.len) }
+    }
+}
+
+impl AsMut<[u8]> for HostBuffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `as_ref`.
+        unsafe { std::slice::from_raw_parts_mut(self.raw.start, self.raw.len) }
+    }
+}

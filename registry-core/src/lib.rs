@@ -1,0 +1,67 @@
+//! The contract between `registry-host` and its compute backends, and all that a plugin needs.
+//!
+//! A backend implements [`BackendFactory`] and [`Device`], then [`export_plugin!`] makes it a
+//! plugin file, or [`link_backend!`] links it into an application.
+//!
+//! # Design rules
+//!
+//! - **The host validates once.** Shapes, dtypes, aliasing and ownership are checked before a
+//!   backend sees them, so a backend reports only what can't be foreseen.
+//! - **Four primitives are enough.** A backend that runs each [`Primitive`] gets the whole op
+//!   library. It may claim any other op by name to run it faster.
+//! - **Version 1 never changes.** New abilities are named [extensions](ext), and the host works
+//!   without each of them.
+//! - **Cold data is text, hot data is slices.** Records and op specs cross as JSON that tolerates
+//!   unknown fields. [`Device::submit`] crosses without allocating, hashing or parsing.
+//! - **A panic stays in the plugin.** It is caught and becomes a typed error.
+
+mod abi;
+mod device;
+mod dispatch;
+mod dtype;
+mod entry;
+mod error;
+pub mod expr;
+pub mod ext;
+mod factory;
+mod info;
+mod op;
+mod primitive;
+mod reason;
+
+pub use device::{Device, Prepared};
+pub use dispatch::{Dispatch, Operand};
+pub use dtype::DType;
+pub use entry::{
+    BackendEntry, DeviceType, Execution, Identity, Isolation, Links, MemKind, Source, Status, caps,
+};
+pub use error::{DeviceError, Faults};
+pub use factory::{BackendFactory, Driver, HostConfig, HostServices, OpenRequest};
+pub use info::BackendInfo;
+pub use op::{Attr, MAX_RANK, OpSpec, OperandSpec};
+pub use primitive::{MAX_INPUTS, Place, Primitive, Reducer, UpdateMode};
+pub use reason::{Cause, Reason};
+/// The JSON types of [`BackendEntry::details`] and [`BackendEntry::limits`].
+pub use serde_json as json;
+
+/// The version of the binary interface that plugins built with this crate speak.
+pub const ABI_VERSION: u32 = 1;
+
+/// The host's side of the interface. `registry-host` pins this crate's exact version, so nothing
+/// here is covered by the compatibility promise.
+#[doc(hidden)]
+pub mod loader {
+    pub use crate::abi::loaded_device::{
+        Buffer, BufferView, DeviceHandle, HostBuffer, Kernel, Launch,
+    };
+    pub use crate::abi::loaded_factory::{FactoryHandle, Linked};
+    pub use crate::info::{Metadata, SECTION_NAMES};
+}
+
+/// What the macros expand to.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::abi::export::{Header, header};
+    pub use crate::info::{METADATA_BYTES, metadata};
+    pub use inventory;
+}

@@ -1,0 +1,13 @@
+//! The WGSL kernels that the wgpu and CUDA backends share, and the planner that turns an op spec
+//! into launches of them.
+//!
+//! Planning is a plain function of an [`OpSpec`](registry_core::OpSpec) and a [`Target`]. Sizes,
+//! strides and scalars are launch arguments, so a thousand lengths share a handful of sources.
+
+mod launch;
+mod pool;
+mod target;
+
+pub use launch::{Binding, Launch, ParamSpace, Plan, Resource, ScalarParam, Source};
+pub use pool::{Pool, PoolUsage};
+pub use target::Target;

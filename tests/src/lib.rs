@@ -1,0 +1,7 @@
+//! What the end-to-end tests share: the built binary and plugins, and a machine of their own.
+
+mod artifacts;
+mod machine;
+
+pub use artifacts::{binary, c_library, dependency, example, plugin, repository};
+pub use machine::{Machine, Run, entry};
