@@ -5,9 +5,11 @@
 //! strides and scalars are launch arguments, so a thousand lengths share a handful of sources.
 
 mod launch;
+mod planner;
 mod pool;
 mod target;
 
 pub use launch::{Binding, Launch, ParamSpace, Plan, Resource, ScalarParam, Source};
+pub use planner::plan;
 pub use pool::{Pool, PoolUsage};
 pub use target::Target;

@@ -1,5 +1,7 @@
 //! What a device can do, as far as the planner cares.
 
+use registry_core::DType;
+
 /// A device's limits and features. Kernels choose by these, never by a device's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
@@ -62,6 +64,20 @@ impl Target {
             f16: true,
             f64: true,
             i64: true,
+        }
+    }
+
+    /// The dtypes that the primitives run on. The narrow ones are packed in words, so they need no
+    /// feature.
+    pub fn dtypes(&self) -> Vec<DType> {
+        DType::ALL.iter().copied().filter(|&dtype| self.has(dtype)).collect()
+    }
+
+    pub(crate) fn has(&self, dtype: DType) -> bool {
+        match dtype {
+            DType::F64 => self.f64,
+            DType::I64 => self.i64,
+            other => DType::ALL.contains(&other),
         }
     }
 }
