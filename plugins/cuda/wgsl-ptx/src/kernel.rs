@@ -1,0 +1,60 @@
+//! What a translation takes and gives.
+
+/// How to translate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Options<'a> {
+    /// The compute entry point. `None` takes the only one.
+    pub entry: Option<&'a str>,
+    /// The device's compute capability, as `major * 10 + minor`.
+    pub sm: u32,
+    /// Drops the bounds checks and the zeroing of workgroup memory. The source must then stay in
+    /// bounds, and no buffer that it declares read-only may change while it runs.
+    pub trusted: bool,
+}
+
+/// A translated entry point.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// The PTX module.
+    pub ptx: String,
+    /// The name of its one kernel.
+    pub entry: String,
+    /// The block size that it must be launched with.
+    pub workgroup_size: [u32; 3],
+    /// Its parameters, in order. Bindings that the entry point never uses have none.
+    pub args: Vec<Arg>,
+}
+
+/// One kernel parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arg {
+    /// A storage buffer's device address, as a `u64`. It must be a multiple of 16.
+    Pointer {
+        /// Its `@binding`.
+        binding: u32,
+    },
+    /// A storage buffer's size in bytes, as a `u64`.
+    Length {
+        /// Its `@binding`.
+        binding: u32,
+    },
+    /// The contents of a `var<uniform>` or `var<immediate>`, passed by value and aligned to 16.
+    Block {
+        /// Its `@binding`, or `None` for the `var<immediate>`.
+        binding: Option<u32>,
+        /// The size of its type.
+        bytes: u32,
+    },
+}
+
+/// Why a source can't be translated.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{message}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
+#[non_exhaustive]
+pub struct Error {
+    /// The line at fault, counted from 1.
+    pub line: Option<u32>,
+    /// What is wrong, naming the construct.
+    pub message: String,
+}
