@@ -1,1 +1,12 @@
-//! The CPU backend of registry-host.
+//! The CPU backend of registry-host: threads, and SIMD picked at run time.
+//!
+//! Work is done by the time `submit` returns. Kernels read their layouts from each dispatch, so an
+//! op is prepared once for all sizes.
+
+mod device;
+mod factory;
+mod memory;
+mod system;
+mod workers;
+
+pub use factory::CpuFactory;

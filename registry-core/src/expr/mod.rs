@@ -8,9 +8,12 @@
 //! NaN, infinity and signed zero, except that a backend may flush subnormal `f32` and `f64` values
 //! to zero and fuse a multiply into an add. Integers wrap.
 
+mod scalar;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{DType, DeviceError, Faults};
+pub use scalar::{cast, fma};
 
 /// The position of an earlier node in [`Expr::nodes`].
 pub type NodeId = usize;
