@@ -1,1 +1,3 @@
-//! The wgpu backend of registry-host as a plugin file.
+//! The wgpu backend as a plugin file.
+
+registry_core::export_plugin!(registry_backend_wgpu::WgpuFactory);

@@ -1,0 +1,48 @@
+//! Commands that are recorded and not yet submitted.
+
+use std::sync::Arc;
+
+use super::pipeline::Pipeline;
+
+/// One command encoder, whose consecutive launches share a compute pass.
+pub struct Batch {
+    // Before the encoder, so that it ends first when both are dropped.
+    pass: Option<Pass>,
+    encoder: wgpu::CommandEncoder,
+}
+
+struct Pass {
+    raw: wgpu::ComputePass<'static>,
+    pipeline: Arc<Pipeline>,
+}
+
+impl Batch {
+    pub fn new(device: &wgpu::Device) -> Self {
+        Self { pass: None, encoder: device.create_command_encoder(&Default::default()) }
+    }
+
+    /// A compute pass with `pipeline` set.
+    pub fn pass(&mut self, pipeline: &Arc<Pipeline>) -> &mut wgpu::ComputePass<'static> {
+        let pass = self.pass.get_or_insert_with(|| {
+            let mut raw = self.encoder.begin_compute_pass(&Default::default()).forget_lifetime();
+            raw.set_pipeline(&pipeline.raw);
+            Pass { raw, pipeline: Arc::clone(pipeline) }
+        });
+        if !Arc::ptr_eq(&pass.pipeline, pipeline) {
+            pass.raw.set_pipeline(&pipeline.raw);
+            pass.pipeline = Arc::clone(pipeline);
+        }
+        &mut pass.raw
+    }
+
+    /// The encoder, outside any pass.
+    pub fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
+        self.pass = None;
+        &mut self.encoder
+    }
+
+    pub fn finish(mut self) -> wgpu::CommandBuffer {
+        self.pass = None;
+        self.encoder.finish()
+    }
+}

@@ -1,0 +1,120 @@
+//! Ops and graphs that are ready to dispatch.
+
+use std::sync::Arc;
+
+use registry_core::ext::{GraphSpec, Graphs, Step};
+use registry_core::{Device, DeviceError, OpSpec};
+use registry_shaders::{Launch, Resource};
+
+use super::pipeline::{Author, Pipeline};
+use super::{WgpuBuffer, WgpuDevice};
+
+/// An op or a graph, prepared by a [`WgpuDevice`].
+pub struct WgpuKernel {
+    pub(super) stages: Vec<Stage>,
+    pub(super) scratch: Scratch,
+}
+
+/// What [`Resource::Scratch`] refers to.
+pub(super) enum Scratch {
+    /// Buffers of these sizes, borrowed from the pool for each dispatch.
+    Borrowed(Vec<u64>),
+    /// A graph's own buffers.
+    Owned(Vec<WgpuBuffer>),
+}
+
+/// A launch and its compiled kernel.
+#[derive(Clone)]
+pub(super) struct Stage {
+    pub launch: Launch,
+    pub pipeline: Arc<Pipeline>,
+    /// Made ahead, where every binding is a graph's own buffer.
+    pub group: Option<wgpu::BindGroup>,
+}
+
+/// The stages of one op, and the sizes of its scratch buffers.
+pub(super) struct Compiled {
+    pub stages: Vec<Stage>,
+    pub scratch: Vec<u64>,
+}
+
+impl WgpuDevice {
+    pub(super) fn compile_op(&self, op: &OpSpec) -> Result<Compiled, DeviceError> {
+        let (plan, author) = if op.name == "wgsl" {
+            let custom = registry_shaders::plan_custom(op, &self.target)?;
+            (custom.plan, Author::User { entry: custom.entry })
+        } else {
+            (registry_shaders::plan(op, &self.target)?, Author::Planner)
+        };
+        let stages = plan.launches.into_iter().map(|launch| self.stage(launch, &author));
+        Ok(Compiled { stages: stages.collect::<Result<_, _>>()?, scratch: plan.scratch })
+    }
+
+    pub(super) fn stage(&self, launch: Launch, author: &Author) -> Result<Stage, DeviceError> {
+        let pipeline = self.pipelines.get(&self.gpu, &launch, author)?;
+        Ok(Stage { launch, pipeline, group: None })
+    }
+
+    /// Where each slot of a graph lives. Those that the caller doesn't pass are added to `owned`.
+    fn place_slots(
+        &self,
+        graph: &GraphSpec,
+        owned: &mut Vec<WgpuBuffer>,
+    ) -> Result<Vec<Resource>, DeviceError> {
+        let mut passed = vec![None; graph.slots.len()];
+        for (position, &slot) in graph.inputs.iter().enumerate() {
+            passed[slot] = Some(Resource::Input(position));
+        }
+        for (position, &slot) in graph.outputs.iter().enumerate() {
+            passed[slot] = Some(Resource::Output(position));
+        }
+        let place = |(passed, slot): (Option<Resource>, &registry_core::ext::Slot)| match passed {
+            Some(resource) => Ok(resource),
+            None => {
+                owned.push(self.alloc(slot.dtype, slot.len)?);
+                Ok(Resource::Scratch(owned.len() - 1))
+            }
+        };
+        passed.into_iter().zip(&graph.slots).map(place).collect()
+    }
+}
+
+impl Graphs for WgpuDevice {
+    /// A graph is its ops' stages end to end, with their scalars filled in and their operands
+    /// renamed to the graph's.
+    fn compile(&self, graph: &GraphSpec) -> Result<WgpuKernel, DeviceError> {
+        let ops: Vec<_> =
+            graph.ops.iter().map(|op| self.compile_op(op)).collect::<Result<_, _>>()?;
+        // Steps run one after another, so they share scratch buffers, which come first in `owned`.
+        let mut owned = Vec::new();
+        while let Some(&bytes) = ops.iter().filter_map(|op| op.scratch.get(owned.len())).max() {
+            owned.push(self.alloc_bytes(bytes)?);
+        }
+        let slots = self.place_slots(graph, &mut owned)?;
+
+        let mut stages = Vec::new();
+        for step in &graph.steps {
+            for stage in &ops[step.op].stages {
+                let mut stage = in_graph(stage, step, &slots);
+                stage.group = self.queue.lock().bind_ahead(&stage, &owned);
+                stages.push(stage);
+            }
+        }
+        self.gpu.check()?;
+        Ok(WgpuKernel { stages, scratch: Scratch::Owned(owned) })
+    }
+}
+
+fn in_graph(stage: &Stage, step: &Step, slots: &[Resource]) -> Stage {
+    let mut placed = stage.clone();
+    stage.launch.patch(&mut placed.launch.params, &step.scalars);
+    placed.launch.scalars.clear();
+    for binding in &mut placed.launch.bindings {
+        binding.resource = match binding.resource {
+            Resource::Input(position) => slots[step.inputs[position]],
+            Resource::Output(position) => slots[step.outputs[position]],
+            shared => shared,
+        };
+    }
+    placed
+}

@@ -1,0 +1,169 @@
+//! Compiles sources into pipelines, and keeps the recent ones.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use registry_core::DeviceError;
+use registry_shaders::{Launch, ParamSpace, Source};
+use rustc_hash::FxBuildHasher;
+
+use super::gpu::Gpu;
+
+const CACHED_PIPELINES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const CACHED_LAYOUTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+
+/// Who wrote a source, which decides whether it keeps WebGPU's safety checks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Author {
+    Planner,
+    User { entry: String },
+}
+
+pub struct Pipeline {
+    pub raw: wgpu::ComputePipeline,
+    pub layout: Arc<Layout>,
+}
+
+/// Pipelines that bind alike share one of these, and so share bind groups.
+pub struct Layout {
+    pub raw: wgpu::BindGroupLayout,
+    /// Never reused.
+    pub id: u64,
+    /// The size of the uniform block after the storage buffers, if there is one.
+    pub uniform_bytes: Option<wgpu::BufferSize>,
+}
+
+pub struct Pipelines {
+    cache: Mutex<Cache>,
+    compiled: AtomicU64,
+}
+
+struct Cache {
+    pipelines: LruCache<(Arc<Source>, Author), Arc<Pipeline>, FxBuildHasher>,
+    layouts: LruCache<(Vec<bool>, Option<wgpu::BufferSize>), Arc<Layout>, FxBuildHasher>,
+    layouts_made: u64,
+}
+
+impl Pipelines {
+    pub fn new() -> Self {
+        let cache = Cache {
+            pipelines: LruCache::with_hasher(CACHED_PIPELINES, FxBuildHasher),
+            layouts: LruCache::with_hasher(CACHED_LAYOUTS, FxBuildHasher),
+            layouts_made: 0,
+        };
+        Self { cache: Mutex::new(cache), compiled: AtomicU64::new(0) }
+    }
+
+    pub fn compiled(&self) -> u64 {
+        self.compiled.load(Ordering::Relaxed)
+    }
+
+    pub fn get(
+        &self,
+        gpu: &Gpu,
+        launch: &Launch,
+        author: &Author,
+    ) -> Result<Arc<Pipeline>, DeviceError> {
+        let key = (Arc::clone(&launch.source), author.clone());
+        // Held while compiling, so that threads which want one kernel compile it once.
+        let mut cache = self.cache.lock();
+        if let Some(pipeline) = cache.pipelines.get(&key) {
+            return Ok(Arc::clone(pipeline));
+        }
+        log::debug!("compiling {}", launch.source.label);
+        let built = cache.layout(gpu, launch).and_then(|layout| {
+            let raw = gpu.catching(|device| compile(device, launch, author, &layout))?;
+            Ok(Arc::new(Pipeline { raw, layout }))
+        });
+        gpu.check()?;
+        let pipeline =
+            built.map_err(|error| DeviceError::Compile { line: None, log: error.to_string() })?;
+        self.compiled.fetch_add(1, Ordering::Relaxed);
+        cache.pipelines.put(key, Arc::clone(&pipeline));
+        Ok(pipeline)
+    }
+}
+
+impl Cache {
+    fn layout(&mut self, gpu: &Gpu, launch: &Launch) -> Result<Arc<Layout>, wgpu::Error> {
+        let uniform_bytes = param_bytes(launch, ParamSpace::Uniform).next_multiple_of(16);
+        let uniform_bytes = wgpu::BufferSize::new(uniform_bytes.into());
+        let key = (launch.source.writable.clone(), uniform_bytes);
+        if let Some(layout) = self.layouts.get(&key) {
+            return Ok(Arc::clone(layout));
+        }
+        let storage = key.0.iter().map(|writable| wgpu::BindingType::Buffer {
+            ty: wgpu::BufferBindingType::Storage { read_only: !writable },
+            has_dynamic_offset: false,
+            min_binding_size: None,
+        });
+        let uniform = uniform_bytes.map(|size| wgpu::BindingType::Buffer {
+            ty: wgpu::BufferBindingType::Uniform,
+            has_dynamic_offset: true,
+            min_binding_size: Some(size),
+        });
+        let visibility = wgpu::ShaderStages::COMPUTE;
+        let entries: Vec<_> = (0..)
+            .zip(storage.chain(uniform))
+            .map(|(binding, ty)| wgpu::BindGroupLayoutEntry {
+                binding,
+                visibility,
+                ty,
+                count: None,
+            })
+            .collect();
+        let descriptor = wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries };
+        let raw = gpu.catching(|device| device.create_bind_group_layout(&descriptor))?;
+        self.layouts_made += 1;
+        let layout = Arc::new(Layout { raw, id: self.layouts_made, uniform_bytes });
+        self.layouts.put(key, Arc::clone(&layout));
+        Ok(layout)
+    }
+}
+
+/// The bytes of parameters that a launch passes in `space`.
+fn param_bytes(launch: &Launch, space: ParamSpace) -> u32 {
+    if launch.source.params == space { 4 * launch.params.len() as u32 } else { 0 }
+}
+
+fn compile(
+    device: &wgpu::Device,
+    launch: &Launch,
+    author: &Author,
+    layout: &Layout,
+) -> wgpu::ComputePipeline {
+    let label = Some(launch.source.label.as_str());
+    let source = wgpu::ShaderSource::Wgsl(launch.source.wgsl.as_str().into());
+    let descriptor = wgpu::ShaderModuleDescriptor { label, source };
+    let (module, entry) = match author {
+        Author::User { entry } => (device.create_shader_module(descriptor), entry.as_str()),
+        Author::Planner => {
+            // Division by zero keeps its WGSL meaning, since divisors may be the caller's data.
+            let checks = wgpu::ShaderRuntimeChecks {
+                int_div_checks: true,
+                ..wgpu::ShaderRuntimeChecks::unchecked()
+            };
+            // SAFETY: the planner's kernels stay within their bindings, and their loops end.
+            (unsafe { device.create_shader_module_trusted(descriptor, checks) }, "main")
+        }
+    };
+    let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        label,
+        bind_group_layouts: &[Some(&layout.raw)],
+        immediate_size: param_bytes(launch, ParamSpace::Immediate),
+    });
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label,
+        layout: Some(&layout),
+        module: &module,
+        entry_point: Some(entry),
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &[],
+            zero_initialize_workgroup_memory: *author != Author::Planner,
+        },
+        cache: None,
+    })
+}

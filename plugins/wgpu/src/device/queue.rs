@@ -1,0 +1,212 @@
+//! The in-order queue: it records work in batches, and decides when to submit them.
+//!
+//! Nothing here waits for the device, so the lock around it is only ever held briefly.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use registry_core::DeviceError;
+use registry_shaders::{ParamSpace, Resource};
+use smallvec::SmallVec;
+use wgpu::BufferUsages;
+
+use super::WgpuBuffer;
+use super::batch::Batch;
+use super::bind::BindGroups;
+use super::gpu::{Gpu, Ticket};
+use super::kernel::Stage;
+use super::memory::Block;
+
+// A launch weighs 1, and 1 more for each MiB that it binds. The first batch after a wait is light,
+// so that the device starts early. Later ones double, so that submitting costs little for each.
+const FIRST_BATCH_WEIGHT: u64 = 16;
+const MAX_BATCH_WEIGHT: u64 = 256;
+/// A write is staged in host memory until it has run, so its bytes weigh more than a launch's.
+const WRITE_BYTES_PER_WEIGHT: u64 = 32 << 10;
+/// With more batches than this unfinished, the caller waits. That keeps memory flat.
+const MAX_UNFINISHED: usize = 8;
+const UNIFORM_BYTES: usize = 256 << 10;
+
+/// The buffer that a launch's resource stands for, or `None` for the fault flag.
+pub trait Resolve<'a>: Fn(Resource) -> Option<&'a WgpuBuffer> {}
+impl<'a, F: Fn(Resource) -> Option<&'a WgpuBuffer>> Resolve<'a> for F {}
+
+pub struct Queue {
+    gpu: Arc<Gpu>,
+    batch: Option<Batch>,
+    /// The number of the batch being recorded, from 1.
+    serial: u64,
+    weight: u64,
+    weight_limit: u64,
+    submitted: VecDeque<Ticket>,
+    groups: BindGroups,
+    /// The batch's uniform parameters. They are copied to `uniforms` as it is submitted.
+    uniform_data: Vec<u8>,
+    uniforms: wgpu::Buffer,
+    uniform_alignment: usize,
+    faults: Block,
+    may_have_faults: bool,
+}
+
+impl Queue {
+    pub fn new(gpu: Arc<Gpu>) -> Result<Self, DeviceError> {
+        let uniforms =
+            gpu.buffer(UNIFORM_BYTES as u64, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
+        Ok(Self {
+            batch: None,
+            serial: 1,
+            weight: 0,
+            weight_limit: FIRST_BATCH_WEIGHT,
+            submitted: VecDeque::new(),
+            groups: BindGroups::new(gpu.device.clone(), uniforms.clone()),
+            uniform_data: Vec::new(),
+            uniforms,
+            uniform_alignment: gpu.device.limits().min_uniform_buffer_offset_alignment as usize,
+            faults: Block::new(&gpu, 16)?,
+            may_have_faults: false,
+            gpu,
+        })
+    }
+
+    fn batch(&mut self) -> &mut Batch {
+        self.batch.get_or_insert_with(|| Batch::new(&self.gpu.device))
+    }
+
+    /// Records one launch.
+    pub fn launch<'a>(
+        &mut self,
+        stage: &Stage,
+        scalars: &[u64],
+        resolve: impl Resolve<'a>,
+    ) -> Result<(), DeviceError> {
+        let launch = &stage.launch;
+        let mut params = SmallVec::<[u32; 64]>::from_slice(&launch.params);
+        launch.patch(&mut params, scalars);
+        let params: &[u8] = bytemuck::cast_slice(&params);
+        let uniform_offset = match stage.pipeline.layout.uniform_bytes {
+            Some(size) => Some(self.push_uniform(params, size.get() as usize)?),
+            None => None,
+        };
+
+        let mut blocks = SmallVec::<[&Block; 16]>::new();
+        let mut bytes = 0;
+        for binding in &launch.bindings {
+            let block = resolve(binding.resource).map_or(&self.faults, WgpuBuffer::block);
+            block.batch.store(self.serial, Relaxed);
+            blocks.push(block);
+            bytes += binding.size;
+            self.may_have_faults |= binding.resource == Resource::Faults;
+        }
+        let group = stage.group.clone().unwrap_or_else(|| self.groups.get(stage, &blocks));
+        drop(blocks);
+        self.weight += 1 + (bytes >> 20);
+
+        let pass = self.batch().pass(&stage.pipeline);
+        pass.set_bind_group(0, &group, uniform_offset.as_slice());
+        if launch.source.params == ParamSpace::Immediate {
+            pass.set_immediates(0, params);
+        }
+        let [x, y, z] = launch.workgroups;
+        pass.dispatch_workgroups(x, y, z);
+        Ok(())
+    }
+
+    /// Adds a uniform block of `size` bytes that starts with `params`, and gives its offset.
+    fn push_uniform(&mut self, params: &[u8], size: usize) -> Result<u32, DeviceError> {
+        let size = size.next_multiple_of(self.uniform_alignment);
+        if self.uniform_data.len() + size > UNIFORM_BYTES {
+            self.flush()?;
+        }
+        let offset = self.uniform_data.len();
+        self.uniform_data.extend_from_slice(params);
+        self.uniform_data.resize(offset + size, 0);
+        Ok(offset as u32)
+    }
+
+    /// The bind group of a graph's stage, if it binds none of the caller's buffers.
+    pub fn bind_ahead(&self, stage: &Stage, owned: &[WgpuBuffer]) -> Option<wgpu::BindGroup> {
+        let blocks = stage.launch.bindings.iter().map(|binding| match binding.resource {
+            Resource::Scratch(position) => Some(owned[position].block()),
+            Resource::Faults => Some(&self.faults),
+            Resource::Input(_) | Resource::Output(_) => None,
+        });
+        Some(self.groups.create(stage, &blocks.collect::<Option<Vec<_>>>()?))
+    }
+
+    /// Queues a small write of whole words.
+    pub fn write(&mut self, block: &Block, offset: u64, data: &[u8]) -> Result<(), DeviceError> {
+        // wgpu runs these writes ahead of the batch, which must therefore not use the block.
+        if block.batch.load(Relaxed) == self.serial {
+            self.flush()?;
+        }
+        self.gpu.queue.write_buffer(&block.raw, offset, data);
+        self.weight += 1 + data.len() as u64 / WRITE_BYTES_PER_WEIGHT;
+        Ok(())
+    }
+
+    /// Records a copy of whole words. The caller submits it before giving up the lock.
+    pub fn copy(&mut self, from: (&wgpu::Buffer, u64), to: (&wgpu::Buffer, u64), bytes: u64) {
+        self.batch().encoder().copy_buffer_to_buffer(from.0, from.1, to.0, to.1, bytes);
+        self.weight += 1;
+    }
+
+    /// Whether a launch has bound the fault flag since it was last moved out.
+    pub fn may_have_faults(&self) -> bool {
+        self.may_have_faults
+    }
+
+    /// Records a copy of the fault flag to the start of `staging`, and clears the flag.
+    pub fn move_faults(&mut self, staging: &wgpu::Buffer) {
+        let flag = self.faults.raw.clone();
+        self.copy((&flag, 0), (staging, 0), 4);
+        self.batch().encoder().clear_buffer(&flag, 0, None);
+        self.may_have_faults = false;
+    }
+
+    /// Submits the batch if it is heavy enough. The caller is to wait for the ticket, if one comes
+    /// back, after giving up the lock.
+    pub fn pace(&mut self) -> Result<Option<Ticket>, DeviceError> {
+        if self.weight < self.weight_limit {
+            return Ok(None);
+        }
+        self.weight_limit = (2 * self.weight_limit).min(MAX_BATCH_WEIGHT);
+        self.flush()?;
+        Ok(self.backlog())
+    }
+
+    /// The submission to wait for before queueing more.
+    pub fn backlog(&self) -> Option<Ticket> {
+        self.submitted.front().copied().filter(|_| self.submitted.len() > MAX_UNFINISHED)
+    }
+
+    /// Submits what has been recorded, and gives the ticket of all the work so far.
+    pub fn flush(&mut self) -> Result<Ticket, DeviceError> {
+        if self.weight > 0 {
+            self.weight = 0;
+            self.serial += 1;
+            if !self.uniform_data.is_empty() {
+                self.gpu.queue.write_buffer(&self.uniforms, 0, &self.uniform_data);
+                self.uniform_data.clear();
+            }
+            let batch = self.batch.take().unwrap_or_else(|| Batch::new(&self.gpu.device));
+            let ticket = self.gpu.submit(batch.finish())?;
+            if self.submitted.len() > MAX_UNFINISHED {
+                self.submitted.pop_front();
+            }
+            self.submitted.push_back(ticket);
+        }
+        Ok(self.submitted.back().copied().unwrap_or_default())
+    }
+
+    /// As [`flush`](Self::flush), for a caller that will wait until the device is idle.
+    pub fn drain(&mut self) -> Result<Ticket, DeviceError> {
+        self.weight_limit = FIRST_BATCH_WEIGHT;
+        self.flush()
+    }
+
+    /// Lets go of the buffers that cached bind groups hold.
+    pub fn forget_bind_groups(&mut self) {
+        self.groups.clear();
+    }
+}

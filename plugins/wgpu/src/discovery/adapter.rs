@@ -1,0 +1,152 @@
+//! One adapter: what it is, what it can do, and how it is opened.
+
+use std::fmt::Display;
+
+use registry_core::ext::Metrics;
+use registry_core::json::{Map, Value};
+use registry_core::{BackendEntry, DeviceType, MemKind, Reason, Source, caps};
+use registry_shaders::Target;
+use wgpu::{Backend, Features};
+
+use super::{NVIDIA, limits, vulkan};
+
+#[derive(Clone)]
+pub struct Adapter {
+    raw: wgpu::Adapter,
+    pub info: wgpu::AdapterInfo,
+    pub facts: Facts,
+}
+
+/// What Vulkan knows and wgpu doesn't pass on.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub uuid: Option<String>,
+    pub api_version: Option<String>,
+    pub compute_units: Option<u32>,
+}
+
+/// A reading of an adapter's memory, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MemoryReading {
+    /// The size that the driver gives its main heap, which on shared memory may be made up.
+    pub heap: Option<u64>,
+    pub total: Option<u64>,
+    pub free: Option<u64>,
+}
+
+impl MemoryReading {
+    pub fn metrics(self) -> Metrics {
+        let mut metrics = Metrics::default();
+        metrics.mem_total = self.total;
+        metrics.mem_free = self.free;
+        metrics.mem_used = self.total.zip(self.free).map(|(total, free)| total - free);
+        metrics
+    }
+}
+
+impl Adapter {
+    pub fn new(raw: wgpu::Adapter) -> Self {
+        Self { info: raw.get_info(), facts: vulkan::facts(&raw).unwrap_or_default(), raw }
+    }
+
+    pub fn is_software(&self) -> bool {
+        self.info.device_type == wgpu::DeviceType::Cpu
+    }
+
+    pub fn pci(&self) -> Option<&str> {
+        Some(self.info.device_pci_bus_id.as_str()).filter(|address| !address.is_empty())
+    }
+
+    pub fn memory(&self) -> MemoryReading {
+        let Some((heap, free)) = vulkan::main_heap(&self.raw) else {
+            return MemoryReading::default();
+        };
+        let is_real = free.is_some() || self.info.device_type == wgpu::DeviceType::DiscreteGpu;
+        MemoryReading {
+            heap: Some(heap),
+            total: is_real.then_some(heap),
+            free: free.map(|free| free.min(heap)),
+        }
+    }
+
+    pub fn target(&self) -> Target {
+        let mut target = limits::target(&self.raw.limits(), self.raw.features(), &self.info);
+        target.compute_units = self.facts.compute_units;
+        target
+    }
+
+    pub fn entry(&self, index: u32) -> BackendEntry {
+        let (info, target, memory) = (&self.info, self.target(), self.memory());
+        let (device_type, mem_kind) = match info.device_type {
+            wgpu::DeviceType::DiscreteGpu => (DeviceType::DiscreteGpu, Some(MemKind::Discrete)),
+            wgpu::DeviceType::IntegratedGpu => (DeviceType::IntegratedGpu, Some(MemKind::Unified)),
+            wgpu::DeviceType::Cpu => (DeviceType::Software, Some(MemKind::Unified)),
+            wgpu::DeviceType::VirtualGpu => (DeviceType::VirtualGpu, None),
+            wgpu::DeviceType::Other => (DeviceType::Other, None),
+        };
+        let mut entry = BackendEntry::ready(index, &info.name, device_type);
+        entry.api = Some("wgpu".into());
+        entry.transport = Some(info.backend.to_str().into());
+        entry.device_uid = self.facts.uuid.clone();
+        entry.pci = self.pci().map(Into::into);
+        entry.vendor_id = Some(info.vendor).filter(|&id| id != 0);
+        entry.device_id = Some(info.device).filter(|&id| id != 0);
+        entry.mem_total = memory.total;
+        entry.mem_free = memory.free;
+        entry.mem_kind = mem_kind;
+        entry.driver_version = known(&info.driver_info);
+        entry.source = known(&info.driver).map(|name| Source::new(info.backend.to_str(), name));
+        entry.dtypes = target.dtypes();
+        entry.limits = limits::report(&target, self.raw.limits().max_buffer_size);
+        entry.details = self.details();
+
+        entry.caps.push(caps::ASYNC.into());
+        // On Linux and Windows a vendor has an API of its own beneath or beside these.
+        if info.backend == Backend::Metal {
+            entry.caps.push(caps::NATIVE.into());
+        }
+        // Vulkan ignores the mask, so only the CUDA backend can say which cards it hides.
+        if info.vendor == NVIDIA && std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() {
+            entry.links.consult = vec!["cuda".into()];
+        }
+        entry
+    }
+
+    fn details(&self) -> Map<String, Value> {
+        let features = self.raw.features() & limits::FEATURES;
+        let names = features.iter_names().map(|(name, _)| name.to_lowercase());
+        let mut details = Map::new();
+        details.insert("driver".into(), known(&self.info.driver).into());
+        details.insert("features".into(), names.collect());
+        details.insert("vulkan_version".into(), self.facts.api_version.clone().into());
+        details
+    }
+
+    /// A device with the adapter's own limits, since wgpu's defaults cap buffers at 256 MiB.
+    pub fn request_device(&self) -> Result<(wgpu::Device, wgpu::Queue), Reason> {
+        let features: Features = self.raw.features() & limits::FEATURES;
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: features,
+            required_limits: self.raw.limits(),
+            // Our pool does the caching. Small driver blocks let `trim` give more back.
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let _turn = super::STARTING.lock();
+        pollster::block_on(self.raw.request_device(&descriptor))
+            .map_err(|why| self.open_failed(&why))
+    }
+
+    pub fn open_failed(&self, why: &dyn Display) -> Reason {
+        Reason::failed(format!("{} would not open: {why}", self.info.name))
+            .remedy(
+                "Free some of the device's memory, and look for driver errors in the system log.",
+            )
+            .retryable()
+    }
+}
+
+/// wgpu spells an unknown name as nothing or as `?`.
+fn known(text: &str) -> Option<String> {
+    (!matches!(text, "" | "?")).then(|| text.to_owned())
+}

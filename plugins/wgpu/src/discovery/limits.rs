@@ -1,0 +1,72 @@
+//! Turns an adapter's limits and features into the planner's terms.
+
+use std::collections::BTreeMap;
+
+use registry_core::Reason;
+use registry_core::json::{Map, Value};
+use registry_shaders::Target;
+use wgpu::Features;
+
+/// What kernels use where the adapter has it.
+pub const FEATURES: Features = Features::IMMEDIATES
+    .union(Features::SUBGROUP)
+    .union(Features::SUBGROUP_BARRIER)
+    .union(Features::SHADER_F16)
+    .union(Features::SHADER_F64)
+    .union(Features::SHADER_INT64);
+
+pub fn target(limits: &wgpu::Limits, features: Features, info: &wgpu::AdapterInfo) -> Target {
+    let alignment = u64::from(limits.min_storage_buffer_offset_alignment).max(16);
+    let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
+    let subgroup_sizes = (info.subgroup_min_size, info.subgroup_max_size);
+
+    let mut target = Target::BASELINE;
+    target.max_binding_bytes = binding_bytes / alignment * alignment;
+    target.binding_alignment = alignment;
+    target.max_bindings = limits.max_storage_buffers_per_shader_stage.min(64);
+    target.max_workgroups = [limits.max_compute_workgroups_per_dimension; 3];
+    target.max_invocations =
+        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    target.workgroup_bytes = limits.max_compute_workgroup_storage_size;
+    if features.contains(Features::IMMEDIATES) {
+        target.immediate_bytes = limits.max_immediate_size;
+    }
+    target.subgroup_sizes = features.contains(Features::SUBGROUP).then_some(subgroup_sizes);
+    target.f16 = features.contains(Features::SHADER_F16);
+    target.f64 = features.contains(Features::SHADER_F64);
+    target.i64 = features.contains(Features::SHADER_INT64);
+    target
+}
+
+/// `target` under a driver's settings, which can only lower its limits.
+pub fn lowered(mut target: Target, settings: &BTreeMap<String, String>) -> Result<Target, Reason> {
+    let setting = |key: &str, least: u64| {
+        let Some(text) = settings.get(key) else { return Ok(u64::MAX) };
+        text.parse().ok().filter(|&value| value >= least).ok_or_else(|| {
+            Reason::failed(format!("the wgpu setting `{key}` is `{text}`"))
+                .remedy(format!("Set it to a whole number, {least} or more."))
+        })
+    };
+    let alignment = target.binding_alignment;
+    let binding_bytes = setting("max_binding_bytes", alignment)? / alignment * alignment;
+    target.max_binding_bytes = target.max_binding_bytes.min(binding_bytes);
+    let workgroups = u32::try_from(setting("max_workgroups", 1)?).unwrap_or(u32::MAX);
+    target.max_workgroups = target.max_workgroups.map(|most| most.min(workgroups));
+    Ok(target)
+}
+
+/// The `limits` of an entry.
+pub fn report(target: &Target, max_buffer_bytes: u64) -> Map<String, Value> {
+    let limits: [(&str, Value); 9] = [
+        ("max_buffer_bytes", max_buffer_bytes.into()),
+        ("max_binding_bytes", target.max_binding_bytes.into()),
+        ("max_bindings", target.max_bindings.into()),
+        ("max_workgroups", target.max_workgroups.to_vec().into()),
+        ("max_invocations", target.max_invocations.into()),
+        ("workgroup_bytes", target.workgroup_bytes.into()),
+        ("immediate_bytes", target.immediate_bytes.into()),
+        ("subgroup_sizes", target.subgroup_sizes.map(|(least, most)| vec![least, most]).into()),
+        ("compute_units", target.compute_units.into()),
+    ];
+    limits.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}

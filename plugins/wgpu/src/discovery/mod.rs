@@ -1,0 +1,158 @@
+//! Lists adapters, finds one again, and says why a machine or a card has none.
+
+mod adapter;
+mod bus;
+mod diagnosis;
+mod limits;
+mod manifests;
+#[cfg_attr(target_vendor = "apple", path = "no_vulkan.rs")]
+mod vulkan;
+
+use parking_lot::Mutex;
+use registry_core::{BackendEntry, Cause, Driver, Identity, Reason};
+
+pub use self::adapter::Adapter;
+use self::bus::Sysroot;
+use self::diagnosis::Evidence;
+pub use self::limits::lowered;
+
+const NVIDIA: u32 = 0x10de;
+const AMD: u32 = 0x1002;
+const INTEL: u32 = 0x8086;
+const IS_LINUX: bool = cfg!(target_os = "linux");
+
+/// The process's one instance. Its lock is held while devices are listed or made too, since some
+/// Vulkan drivers crash when two threads start them at once.
+static STARTING: Mutex<Option<wgpu::Instance>> = Mutex::new(None);
+
+/// All of the platform's drivers, which on Linux can also be probed one at a time.
+pub fn driver() -> Driver {
+    if !IS_LINUX {
+        return Driver::new("wgpu");
+    }
+    let mut all = Driver::new("Vulkan");
+    for manifest in manifests::in_use().found {
+        let path = manifest.path.display().to_string();
+        let mut single = Driver::new(format!("the Vulkan driver {path}"));
+        single.env = manifests::OVERRIDES.map(|name| (name.to_owned(), path.clone())).into();
+        single.path = Some(manifest.path);
+        all.fallbacks.push(single);
+    }
+    all
+}
+
+pub fn discover(driver: &Driver) -> Result<Vec<BackendEntry>, Reason> {
+    let adapters = adapters();
+    let mut entries: Vec<_> =
+        (0..).zip(&adapters).map(|(index, adapter)| adapter.entry(index)).collect();
+    // One driver among several isn't expected to have a device, nor to serve every card.
+    if driver.path.is_some() {
+        return Ok(entries);
+    }
+    entries.extend(unreached_cards(&adapters));
+    if entries.is_empty() { Err(no_adapter()) } else { Ok(entries) }
+}
+
+/// The adapter that has this identity.
+pub fn find(identity: &Identity) -> Result<Adapter, Reason> {
+    let adapters = adapters();
+    if adapters.is_empty() {
+        return Err(no_adapter());
+    }
+    // Two drivers may serve one card, so the name and then the index break a tie.
+    let has_name =
+        |adapter: &Adapter| identity.name.as_ref().is_none_or(|name| *name == adapter.info.name);
+    let matches = |adapter: &Adapter| match (&identity.uid, &identity.pci) {
+        (Some(uid), _) => adapter.facts.uuid.as_ref() == Some(uid),
+        (None, Some(pci)) => adapter.pci() == Some(pci),
+        (None, None) => has_name(adapter),
+    };
+    let is_only_an_index =
+        identity.uid.is_none() && identity.pci.is_none() && identity.name.is_none();
+    let found = (0..)
+        .zip(adapters)
+        .filter(|(index, adapter)| {
+            matches(adapter) && (!is_only_an_index || *index == identity.index.unwrap_or(0))
+        })
+        .min_by_key(|(index, adapter)| (!has_name(adapter), identity.index != Some(*index)));
+    found.map(|(_, adapter)| adapter).ok_or_else(|| {
+        let known_as = identity.uid.as_ref().or(identity.pci.as_ref()).or(identity.name.as_ref());
+        let known_as = known_as.cloned().unwrap_or_else(|| identity.index.unwrap_or(0).to_string());
+        Reason::new(Cause::NoDevice {}, format!("wgpu has no adapter {known_as}"))
+            .remedy("List the devices again: it may have been unplugged or reset.")
+            .retryable()
+    })
+}
+
+/// Every adapter, hardware first.
+fn adapters() -> Vec<Adapter> {
+    // GL is left out: it aborts in `Drop` on some machines.
+    let backends = wgpu::Backends::PRIMARY;
+    let mut instance = STARTING.lock();
+    let found = instance
+        .get_or_insert_with(|| {
+            wgpu::Instance::new(wgpu::InstanceDescriptor {
+                backends,
+                // The default turns on Vulkan's validation layers in debug builds.
+                flags: wgpu::InstanceFlags::empty(),
+                ..wgpu::InstanceDescriptor::new_without_display_handle()
+            })
+        })
+        .enumerate_adapters(backends);
+    let mut adapters: Vec<_> = pollster::block_on(found).into_iter().map(Adapter::new).collect();
+    if adapters.is_empty() {
+        // A later call may find a driver that has recovered.
+        *instance = None;
+    }
+
+    // Windows shows a card through both APIs, and Vulkan says more about it.
+    let model = |adapter: &Adapter| (adapter.info.vendor, adapter.info.device);
+    let is_vulkan = |adapter: &&Adapter| adapter.info.backend == wgpu::Backend::Vulkan;
+    let on_vulkan: Vec<_> = adapters.iter().filter(is_vulkan).map(model).collect();
+    adapters.retain(|adapter| is_vulkan(&adapter) || !on_vulkan.contains(&model(adapter)));
+    adapters.sort_by_key(Adapter::is_software);
+    adapters
+}
+
+fn evidence(system: &Sysroot) -> Evidence {
+    Evidence {
+        loader_error: vulkan::loader_error(),
+        in_use: manifests::in_use(),
+        installed: manifests::installed(),
+        is_container: system.is_container(),
+        nvidia_capabilities: std::env::var("NVIDIA_DRIVER_CAPABILITIES").ok(),
+    }
+}
+
+fn no_adapter() -> Reason {
+    if IS_LINUX {
+        return diagnosis::no_adapter(&evidence(&Sysroot::from_env()));
+    }
+    Reason::new(Cause::NoDevice {}, "Vulkan, Metal and Direct3D 12 offer no adapter")
+        .remedy("Install or update the GPU's driver.")
+}
+
+/// An entry for each vendor that has cards on the bus and no adapter.
+fn unreached_cards(adapters: &[Adapter]) -> Vec<BackendEntry> {
+    let system = Sysroot::from_env();
+    // A container sees the whole bus. If it has a GPU, those that it wasn't given are no fault.
+    let has_its_share = system.is_container() && !adapters.iter().all(Adapter::is_software);
+    let unreached = |vendor: u32| {
+        let mut cards = system.cards(vendor);
+        cards.retain(|card| !(has_its_share && matches!(card.node, bus::Node::Missing { .. })));
+        let first = cards.first()?;
+        let mut entry =
+            BackendEntry::unavailable(diagnosis::unreached(&evidence(&system), &cards)?);
+        entry.api = Some("wgpu".into());
+        entry.transport = Some("vulkan".into());
+        entry.vendor_id = Some(vendor);
+        if cards.len() == 1 {
+            entry.pci = Some(first.address.clone());
+            entry.device_id = Some(first.device);
+        }
+        Some(entry)
+    };
+    let has_no_adapter =
+        |vendor: &u32| adapters.iter().all(|adapter| adapter.info.vendor != *vendor);
+    bus::VENDORS.into_iter().filter(has_no_adapter).filter_map(unreached).collect()
+}

@@ -1,0 +1,15 @@
+//! Takes the place of `vulkan.rs` on Apple's systems, where wgpu is built without Vulkan.
+
+use super::adapter::Facts;
+
+pub fn loader_error() -> Option<String> {
+    None
+}
+
+pub fn facts(_adapter: &wgpu::Adapter) -> Option<Facts> {
+    None
+}
+
+pub fn main_heap(_adapter: &wgpu::Adapter) -> Option<(u64, Option<u64>)> {
+    None
+}
