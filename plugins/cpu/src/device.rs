@@ -5,16 +5,19 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use pulp::Arch;
 use registry_core::ext::{DeviceMetrics, Extensions, Metrics, Pooled};
 use registry_core::{DType, Device, DeviceError, Dispatch, Faults, OpSpec, Prepared};
 
 use crate::memory::{Address, Buffer, Pool};
+use crate::ops::Kernel;
 use crate::system::{System, Ticks};
 use crate::workers::Workers;
 
 /// The host's processors. Each call finishes its work before it returns, so calls from different
 /// threads run side by side: the host never lets one write a buffer that another uses.
 pub struct CpuDevice {
+    pub(crate) arch: Arch,
     pub(crate) workers: Workers,
     pub(crate) pool: Arc<Pool>,
     faults: AtomicU32,
@@ -26,6 +29,7 @@ pub struct CpuDevice {
 impl CpuDevice {
     pub(crate) fn new(system: System, threads: usize, memory_limit: Option<u64>) -> Self {
         Self {
+            arch: Arch::new(),
             workers: Workers::new(threads),
             pool: Pool::new(system.clone(), memory_limit),
             faults: AtomicU32::new(0),
@@ -33,6 +37,10 @@ impl CpuDevice {
             system,
             last_ticks: Mutex::new(None),
         }
+    }
+
+    pub(crate) fn raise(&self, faults: Faults) {
+        self.faults.fetch_or(faults.0, Ordering::Relaxed);
     }
 
     fn take_faults(&self) -> Result<(), DeviceError> {
@@ -55,7 +63,7 @@ impl CpuDevice {
 
 impl Device for CpuDevice {
     type Buffer = Buffer;
-    type Kernel = ();
+    type Kernel = Kernel;
 
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer, DeviceError> {
         self.pool.alloc(dtype, len, &self.workers)
@@ -76,12 +84,14 @@ impl Device for CpuDevice {
         Ok(())
     }
 
-    fn prepare(&self, op: &OpSpec) -> Result<Prepared<()>, DeviceError> {
-        Err(op.unclaimed())
+    fn prepare(&self, op: &OpSpec) -> Result<Prepared<Kernel>, DeviceError> {
+        let kernel = Kernel::new(op)?;
+        self.kernels_compiled.fetch_add(1, Ordering::Relaxed);
+        Ok(Prepared::new(kernel).any_layout())
     }
 
-    fn submit(&self, _: &[Dispatch<'_, Self>]) -> Result<(), DeviceError> {
-        Ok(())
+    fn submit(&self, dispatches: &[Dispatch<'_, Self>]) -> Result<(), DeviceError> {
+        dispatches.iter().try_for_each(|dispatch| dispatch.kernel().run(self, dispatch))
     }
 
     fn wait(&self, _: Option<Duration>) -> Result<bool, DeviceError> {

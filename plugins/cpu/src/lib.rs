@@ -5,7 +5,11 @@
 
 mod device;
 mod factory;
+mod layout;
+mod loops;
 mod memory;
+mod ops;
+mod program;
 mod system;
 mod workers;
 

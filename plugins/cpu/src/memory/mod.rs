@@ -2,8 +2,11 @@
 
 mod block;
 mod pool;
+mod scratch;
 
+pub use block::ALIGNMENT;
 pub use pool::{Buffer, Pool};
+pub use scratch::Scratch;
 
 /// A place in memory that threads may share. Whoever reads or writes there must show that it is in
 /// bounds, and that no other thread writes it meanwhile.
@@ -27,7 +30,30 @@ impl Address {
     }
 
     #[inline(always)]
+    pub fn offset(self, bytes: isize) -> Self {
+        Self(self.0.wrapping_offset(bytes))
+    }
+
+    #[inline(always)]
     pub fn ptr<T>(self) -> *mut T {
         self.0.cast()
+    }
+
+    /// # Safety
+    ///
+    /// `len` values start here, which nothing writes while the slice lives.
+    #[inline(always)]
+    pub unsafe fn slice<'a, T>(self, len: usize) -> &'a [T] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts(self.ptr(), len) }
+    }
+
+    /// # Safety
+    ///
+    /// `len` values start here, which nothing else uses while the slice lives.
+    #[inline(always)]
+    pub unsafe fn slice_mut<'a, T>(self, len: usize) -> &'a mut [T] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.ptr(), len) }
     }
 }

@@ -1,0 +1,68 @@
+//! The inner loops. Each is plain code that the compiler vectorises once for each instruction set.
+
+/// A [`Loop`] that evaluates a closure-like body for each element. `scalar` marks a body that gains
+/// nothing from SIMD, and so is compiled once.
+macro_rules! each {
+    (scalar |$($arg:ident: $type:ty),+| -> $out:ty $body:block) => {
+        $crate::loops::Loop(|_, io| each!(@loop io, $($arg: $type),+ => $out, $body))
+    };
+    (|$($arg:ident: $type:ty),+| -> $out:ty $body:block) => {
+        $crate::loops::Loop(|arch, io| {
+            arch.dispatch(#[inline(always)] move || each!(@loop io, $($arg: $type),+ => $out, $body))
+        })
+    };
+    (@loop $io:ident, $($arg:ident: $type:ty),+ => $out:ty, $body:block) => {{
+        let [$($arg,)+ ..] = $io.args;
+        // SAFETY: only `Loop::run` calls this, and its caller promises these slices.
+        let (out, $($arg,)+) = unsafe {
+            ($io.out.slice_mut::<$out>($io.len), $($arg.slice::<$type>($io.len),)+)
+        };
+        for at in 0..$io.len {
+            $(let $arg = $arg[at];)+
+            out[at] = $body;
+        }
+    }};
+}
+
+mod arithmetic;
+mod cast;
+mod copy;
+mod fold;
+pub mod math;
+mod number;
+
+pub use arithmetic::{binary, fma, select, unary};
+pub use cast::cast;
+pub use copy::{Patch, copy, count_up};
+pub use fold::Fold;
+pub use number::Number;
+use pulp::Arch;
+
+use crate::memory::Address;
+
+/// An elementwise function of one to three arrays.
+#[derive(Clone, Copy)]
+pub struct Loop(fn(Arch, Arrays));
+
+#[derive(Clone, Copy)]
+struct Arrays {
+    out: Address,
+    args: [Address; 3],
+    len: usize,
+}
+
+impl Loop {
+    /// # Safety
+    ///
+    /// `out` and each argument that the loop takes start `len` values of its types, and `out`
+    /// overlaps none of the arguments.
+    #[inline]
+    pub unsafe fn run(self, arch: Arch, out: Address, args: [Address; 3], len: usize) {
+        (self.0)(arch, Arrays { out, args, len });
+    }
+}
+
+/// Without the instruction, `mul_add` is a slow call, and [`math`] is no gain.
+pub fn has_fma() -> bool {
+    !matches!(Arch::new(), Arch::Scalar)
+}

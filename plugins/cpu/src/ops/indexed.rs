@@ -1,0 +1,204 @@
+//! The `gather` primitive, and `update` at indices.
+
+use registry_core::{DType, DeviceError, Faults, UpdateMode};
+
+use crate::device::CpuDevice;
+use crate::layout::{Axes, Axis, Offsets, Runs, View};
+use crate::loops::Number;
+use crate::memory::Address;
+
+/// How many indices are resolved at a time.
+const BATCH: usize = 128;
+const LONGEST_RUN: usize = 4096;
+
+/// Elements of the indexed operand, and as many of the other one, with a step in bytes for each.
+#[derive(Clone, Copy)]
+struct Run {
+    indexed: Address,
+    listed: Address,
+    steps: [isize; 2],
+    len: usize,
+}
+
+/// A run for each index of a batch.
+struct Batch<'a> {
+    /// The run of index 0 and of the batch's first position.
+    first: Run,
+    /// The bytes between neighbours along the axis, in each operand.
+    steps: [isize; 2],
+    /// `None` is out of range.
+    indices: &'a [Option<isize>],
+}
+
+pub struct Indexed {
+    axis: usize,
+    gathers: bool,
+    apply: unsafe fn(&Batch<'_>),
+}
+
+macro_rules! by_size {
+    ($function:ident, $dtype:expr) => {
+        match $dtype.size() {
+            1 => $function::<u8>,
+            2 => $function::<u16>,
+            4 => $function::<u32>,
+            _ => $function::<u64>,
+        }
+    };
+}
+
+impl Indexed {
+    pub fn gather(axis: usize, dtype: DType) -> Self {
+        Self { axis, gathers: true, apply: by_size!(gather, dtype) }
+    }
+
+    pub fn update(axis: usize, mode: UpdateMode, dtype: DType) -> Result<Self, DeviceError> {
+        let apply = match (mode, dtype) {
+            (UpdateMode::Set, _) => by_size!(set, dtype),
+            (UpdateMode::Add, DType::F32) => add::<f32>,
+            (UpdateMode::Add, DType::F64) => add::<f64>,
+            (UpdateMode::Add, DType::I32 | DType::U32) => add::<i32>,
+            (UpdateMode::Add, DType::I64) => add::<i64>,
+            _ => return Err(DeviceError::Unsupported(format!("an update that adds {dtype}"))),
+        };
+        Ok(Self { axis, gathers: false, apply })
+    }
+
+    /// # Safety
+    ///
+    /// The operands are those of this gather or update.
+    pub unsafe fn run(&self, device: &CpuDevice, inputs: &[View<'_>], output: View<'_>) {
+        let (indexed, listed, indices) = if self.gathers {
+            (inputs[0], output, inputs[1])
+        } else {
+            (output, inputs[1], inputs[2])
+        };
+        let steps = |axis| [indexed.step(axis), listed.step(axis)];
+        let axis = |at| Axis { len: listed.shape[at], steps: Offsets::from_slice(&steps(at)) };
+        let mut inner = Axes::new(2, (self.axis + 1..listed.shape.len()).map(axis));
+        let runs = Runs::new(inner.take_innermost(), LONGEST_RUN);
+        let lines = Axes::new(2, (0..self.axis).map(axis).chain(inner.list));
+        // One thread takes all the indices of an update, so that equal ones apply in order.
+        let count = indices.count();
+        let share = if self.gathers { count.min(BATCH) } else { count };
+        let shares = count.div_ceil(share);
+        let jobs = lines.count() * runs.count * shares;
+        device.workers.split(jobs, share * (runs.run_len + 8), &|jobs| {
+            let mut resolved = [None; BATCH];
+            for job in jobs {
+                let mut offsets = [0; 2];
+                let (len, line) = runs.locate(job / shares, &mut offsets);
+                lines.locate(line, &mut offsets);
+                let begin = job % shares * share;
+                let end = count.min(begin + share);
+                for first in (begin..end).step_by(BATCH) {
+                    let resolved = &mut resolved[..BATCH.min(end - first)];
+                    // SAFETY: these positions are in the view of indices.
+                    if !unsafe { resolve(indices, first, indexed.shape[self.axis], resolved) } {
+                        device.raise(Faults::INDEX_OUT_OF_RANGE);
+                    }
+                    let steps = steps(self.axis);
+                    let first = Run {
+                        indexed: indexed.start.offset(offsets[0]),
+                        listed: listed.start.offset(offsets[1] + first as isize * steps[1]),
+                        steps: [runs.axis.steps[0], runs.axis.steps[1]],
+                        len,
+                    };
+                    // SAFETY: each index is in range, and no other job writes these elements.
+                    unsafe { (self.apply)(&Batch { first, steps, indices: resolved }) };
+                }
+            }
+        });
+    }
+}
+
+/// # Safety
+///
+/// `at` holds a value of `dtype`, which is `i32`, `u32` or `i64`.
+#[inline(always)]
+pub unsafe fn read_index(dtype: DType, at: Address) -> i64 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match dtype {
+            DType::I64 => *at.ptr::<i64>(),
+            DType::U32 => (*at.ptr::<u32>()).into(),
+            _ => (*at.ptr::<i32>()).into(),
+        }
+    }
+}
+
+/// Reads indices into an axis of `len` elements, and says whether all are in range.
+///
+/// # Safety
+///
+/// The view has `into.len()` indices from `first` on.
+unsafe fn resolve(indices: View<'_>, first: usize, len: usize, into: &mut [Option<isize>]) -> bool {
+    let (len, step) = (len as i64, indices.step(0));
+    for (at, resolved) in (first as isize..).zip(into.iter_mut()) {
+        // SAFETY: the caller's promise.
+        let index = unsafe { read_index(indices.dtype, indices.start.offset(at * step)) };
+        let index = if index < 0 { index + len } else { index };
+        *resolved = (0..len).contains(&index).then_some(index as isize);
+    }
+    !into.contains(&None)
+}
+
+impl Batch<'_> {
+    /// Each position's run, and whether its index is in range.
+    #[inline(always)]
+    fn runs(&self) -> impl Iterator<Item = (Run, bool)> {
+        (0..).zip(self.indices).map(|(position, index)| {
+            let indexed = self.first.indexed.offset(index.unwrap_or(0) * self.steps[0]);
+            let listed = self.first.listed.offset(position * self.steps[1]);
+            (Run { indexed, listed, ..self.first }, index.is_some())
+        })
+    }
+}
+
+impl Run {
+    /// Calls `visit` with each element of the indexed operand, and its partner.
+    #[inline(always)]
+    fn each<T>(self, visit: impl Fn(*mut T, *mut T)) {
+        let walk = |steps: [isize; 2]| {
+            for at in 0..self.len as isize {
+                visit(
+                    self.indexed.offset(at * steps[0]).ptr(),
+                    self.listed.offset(at * steps[1]).ptr(),
+                );
+            }
+        };
+        // With constant steps the loop is vectorised.
+        let packed = [size_of::<T>() as isize; 2];
+        if self.steps == packed { walk(packed) } else { walk(self.steps) }
+    }
+}
+
+/// # Safety
+///
+/// The batch's runs hold values of `T`, and no other thread uses those that are written.
+unsafe fn gather<T: Copy + Default>(batch: &Batch<'_>) {
+    for (run, in_range) in batch.runs() {
+        // SAFETY: the caller's promise.
+        run.each::<T>(|data, out| unsafe { *out = if in_range { *data } else { T::default() } });
+    }
+}
+
+/// # Safety
+///
+/// As for [`gather`].
+unsafe fn set<T: Copy>(batch: &Batch<'_>) {
+    for (run, _) in batch.runs().filter(|(_, in_range)| *in_range) {
+        // SAFETY: the caller's promise.
+        run.each::<T>(|target, value| unsafe { *target = *value });
+    }
+}
+
+/// # Safety
+///
+/// As for [`gather`].
+unsafe fn add<T: Number>(batch: &Batch<'_>) {
+    for (run, _) in batch.runs().filter(|(_, in_range)| *in_range) {
+        // SAFETY: the caller's promise.
+        run.each::<T>(|target, value| unsafe { *target = (*target).plus(*value) });
+    }
+}
