@@ -1,0 +1,129 @@
+//! The flags that subcommands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::select::Term;
+use crate::{BackendEntry, Device, OpenOptions, Query, Registry, RegistryBuilder, Result};
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(super) struct GlobalArgs {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+    /// Search this directory for plugins first (repeatable)
+    #[arg(long, global = true, value_name = "DIR")]
+    plugin_dir: Vec<PathBuf>,
+    /// Use neither the standard plugin directories nor linked backends, cpu aside
+    #[arg(long, global = true)]
+    no_default_plugins: bool,
+    /// How long each probe may take
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    timeout: Duration,
+    /// Refuse devices with less free memory than this, such as 512MiB or 2GB
+    #[arg(long, global = true, value_name = "SIZE", default_value = "0", value_parser = size)]
+    reserve: u64,
+}
+
+impl GlobalArgs {
+    pub(super) fn registry(&self, mut settings: RegistryBuilder) -> Registry {
+        for directory in &self.plugin_dir {
+            if !directory.is_dir() {
+                log::warn!("--plugin-dir {} is not a directory", directory.display());
+            }
+            settings = settings.plugin_dir(directory);
+        }
+        if self.no_default_plugins {
+            settings = settings.default_plugins(false);
+        }
+        settings.user_environment(true).timeout(self.timeout).reserve(self.reserve).build()
+    }
+}
+
+/// The flags of a subcommand that computes.
+#[derive(Args, Clone, Debug)]
+pub(super) struct DeviceArgs {
+    /// auto, gpu, a kind (cuda), an id (wgpu:0), a UUID or a PCI address; a comma-separated list
+    /// in order of preference; or all, where several make sense
+    #[arg(long, short, value_name = "SELECTOR")]
+    pub(super) device: Option<String>,
+    /// Keep the device in a worker process, so that a crash becomes an error
+    #[arg(long)]
+    pub(super) isolate: bool,
+}
+
+impl DeviceArgs {
+    /// What `--device` asks for, which is `auto` if it is absent.
+    pub(super) fn query(&self) -> Query {
+        Query::new(self.device.as_deref().unwrap_or("auto"))
+    }
+
+    pub(super) fn options(&self) -> OpenOptions {
+        OpenOptions::new().isolate(self.isolate)
+    }
+
+    /// Opens the one device asked for.
+    pub(super) fn open(&self, registry: &Registry) -> Result<Device> {
+        registry.open_with(self.query(), &self.options())
+    }
+
+    /// Every ready route if the selector is `all`, and otherwise the one that it picks. `default`
+    /// stands in for an absent `--device`.
+    pub(super) fn entries(&self, registry: &Registry, default: &str) -> Result<Vec<BackendEntry>> {
+        match self.device.as_deref().unwrap_or(default) {
+            all if Term::parse(all) == Ok(Term::All) => registry.select_all(all),
+            one => Ok(vec![registry.select(one)?.entry]),
+        }
+    }
+
+    /// Opens one of [`entries`](Self::entries).
+    pub(super) fn open_entry(&self, registry: &Registry, entry: &BackendEntry) -> Result<Device> {
+        registry.open_with(&entry.id, &self.options())
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.filter(|time| !time.is_zero()).ok_or_else(|| "expected a number above 0".to_owned())
+}
+
+/// Bytes, from a number and a unit. `G` and `GiB` count in 1024s, and `GB` in 1000s.
+pub(super) fn size(text: &str) -> Result<u64, String> {
+    let wrong = || "expected a size below 16 EiB, such as 4096, 512MiB or 1.5GB".to_owned();
+    let text = text.trim().to_ascii_lowercase();
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let scale = match &text.as_bytes()[number.len()..] {
+        [] | [b'b'] => 1,
+        [prefix, rest @ ..] => {
+            let power = b"kmgtp".iter().position(|known| known == prefix).ok_or_else(wrong)?;
+            let base: u64 = match rest {
+                b"" | b"i" | b"ib" => 1024,
+                b"b" => 1000,
+                _ => return Err(wrong()),
+            };
+            base.pow(power as u32 + 1)
+        }
+    };
+    if let Ok(whole) = number.trim().parse::<u64>() {
+        return whole.checked_mul(scale).ok_or_else(wrong);
+    }
+    let bytes = number.trim().parse::<f64>().map_err(|_| wrong())? * scale as f64;
+    (0.0..u64::MAX as f64).contains(&bytes).then_some(bytes as u64).ok_or_else(wrong)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::size;
+
+    #[test]
+    fn sizes_take_binary_and_decimal_units() {
+        let sizes = ["0", "7b", "2K", "512MiB", "1.5 GB", "1Ti"].map(|text| size(text).unwrap());
+        assert_eq!(sizes, [0, 7, 2048, 512 << 20, 1_500_000_000, 1 << 40]);
+        for wrong in ["", "GiB", "-1", "1X", "1GiBs", "99999999P", "nan", "1é"] {
+            assert!(size(wrong).is_err(), "{wrong}");
+        }
+    }
+}

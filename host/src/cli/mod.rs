@@ -1,0 +1,86 @@
+//! The `registry-host` command, one file to a subcommand.
+//!
+//! A subcommand is a `clap::Args` struct with a `run(self, &mut Context) -> Outcome`. It prints its
+//! results through [`Context::out`]: `println!` goes to standard error, as a driver's chatter does.
+
+mod args;
+mod failure;
+mod list;
+mod logging;
+mod output;
+mod schema;
+mod table;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+
+use self::args::GlobalArgs;
+use self::failure::{Failure, Outcome};
+use self::output::Output;
+use crate::{Registry, RegistryBuilder};
+
+/// Finds what can compute on this machine, says why the rest can't, and runs kernels on it.
+#[derive(Parser)]
+#[command(name = "registry-host", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: GlobalArgs,
+}
+
+const AFTER_HELP: &str = "\
+Exit codes: 0 done, 1 the work failed, 2 wrong usage or input, 3 the device is unavailable.
+Variables: REGISTRY_HOST_PLUGIN_PATH, REGISTRY_HOST_DEVICE, REGISTRY_HOST_LOG, NO_COLOR.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show devices, their routes, why the rest are unavailable, and what `auto` picks
+    List(list::List),
+    /// Print the JSON Schema of `list --json`
+    Schema(schema::Schema),
+}
+
+impl Command {
+    fn run(self, context: &mut Context) -> Outcome {
+        match self {
+            Self::List(command) => command.run(context),
+            Self::Schema(command) => command.run(context),
+        }
+    }
+}
+
+/// What every subcommand works with.
+struct Context {
+    /// Set up from the global flags.
+    registry: Registry,
+    /// Standard output.
+    out: Output,
+    /// Whether `--json` was given.
+    json: bool,
+}
+
+/// Runs the command line `args`, whose first item is the program's name, and gives its exit code.
+///
+/// The flags are applied on top of `settings`. This takes over the process's standard output and
+/// logger, so call it once, and exit afterwards.
+pub fn main(args: impl IntoIterator<Item = OsString>, settings: RegistryBuilder) -> u8 {
+    let args: Vec<OsString> = args.into_iter().collect();
+    crate::worker::serve_if_asked(args.get(1).map(OsString::as_os_str));
+    let Cli { command, global } = match Cli::try_parse_from(args) {
+        Ok(cli) => cli,
+        Err(error) => {
+            // A closed pipe is no reason to change the exit code.
+            let _ = error.print();
+            return if error.use_stderr() { failure::USAGE } else { 0 };
+        }
+    };
+    logging::start();
+    let outcome = Output::take().map_err(Failure::from).and_then(|out| {
+        let mut context = Context { registry: global.registry(settings), out, json: global.json };
+        let outcome = command.run(&mut context);
+        outcome.and(context.out.finish())
+    });
+    outcome.map_or_else(|failure| failure.report(global.json), |()| 0)
+}

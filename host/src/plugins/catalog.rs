@@ -1,0 +1,165 @@
+//! Decides, without running anything, which file or linked factory serves each kind.
+
+use std::collections::HashSet;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::path::{Path, PathBuf};
+
+use registry_core::loader::{Linked, Metadata};
+use registry_core::{Cause, HostConfig, Reason};
+
+use super::{Origin, directories, inspect, permissions};
+use crate::linked::{CPU, WELL_KNOWN};
+
+/// The kind of a file that doesn't say what it is.
+pub(crate) const UNKNOWN_KIND: &str = "unknown";
+
+/// A backend that may be probed.
+#[derive(Debug)]
+pub(crate) struct Backend {
+    pub(crate) metadata: Metadata,
+    pub(crate) origin: Origin,
+    pub(crate) config: HostConfig,
+}
+
+/// A file, linked factory or well-known kind that will not be probed.
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub(crate) kind: String,
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) reason: Reason,
+}
+
+/// What the directories and the application hold.
+#[derive(Debug, Default)]
+pub(crate) struct Catalog {
+    pub(crate) directories: Vec<PathBuf>,
+    /// One for each kind, in the order of the report.
+    pub(crate) backends: Vec<Backend>,
+    pub(crate) refusals: Vec<Refusal>,
+}
+
+/// Sorts kinds as the report lists them: the well-known, the rest by name, then stray files.
+pub(crate) fn listing_order(kind: &str) -> (usize, bool, String) {
+    let known = WELL_KNOWN.iter().position(|&known| known == kind);
+    (known.unwrap_or(WELL_KNOWN.len()), kind == UNKNOWN_KIND, kind.to_owned())
+}
+
+impl Catalog {
+    /// Reads `directories`. Without `all_linked`, the CPU backend is the only linked one taken.
+    pub(crate) fn scan(directories: Vec<PathBuf>, all_linked: bool, config: &HostConfig) -> Self {
+        let mut files: Vec<_> =
+            directories.iter().flat_map(|d| directories::libraries(d)).collect();
+        let mut seen = HashSet::new();
+        files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
+
+        let mut catalog = Self { directories, ..Self::default() };
+        let mut bare = Vec::new();
+        for path in files {
+            let library = match inspect::library(&path) {
+                Ok(library) => library,
+                Err(reason) => {
+                    catalog.refuse_file(None, path, reason);
+                    continue;
+                }
+            };
+            match (library.admit(&path), &library.metadata) {
+                (Ok(metadata), _) => {
+                    let origin = Origin::File { path, stamp: library.stamp };
+                    catalog.add(metadata.clone(), origin, config);
+                }
+                (Err(reason), Some(metadata)) => {
+                    catalog.refuse_file(Some(&metadata.kind), path, reason);
+                }
+                (Err(reason), None) => bare.push((path, reason)),
+            }
+        }
+        for linked in Linked::all() {
+            let kind = linked.info.kind();
+            if all_linked || kind == CPU {
+                catalog.add(Metadata::of(&linked.info), Origin::Linked(kind.to_owned()), config);
+            }
+        }
+        for (path, reason) in bare {
+            catalog.offer_for_adoption(path, reason);
+        }
+        for kind in WELL_KNOWN {
+            if !catalog.knows(kind) {
+                let reason = not_installed(kind, &catalog.directories);
+                catalog.refusals.push(Refusal { kind: kind.to_owned(), file: None, reason });
+            }
+        }
+        catalog.backends.sort_by_key(|backend| listing_order(&backend.metadata.kind));
+        catalog
+    }
+
+    /// Whether a backend or a refusal has this kind.
+    pub(crate) fn knows(&self, kind: &str) -> bool {
+        self.backend(kind).is_some() || self.refusals.iter().any(|refusal| refusal.kind == kind)
+    }
+
+    pub(crate) fn backend(&self, kind: &str) -> Option<&Backend> {
+        self.backends.iter().find(|backend| backend.metadata.kind == kind)
+    }
+
+    fn add(&mut self, metadata: Metadata, origin: Origin, config: &HostConfig) {
+        let kind = metadata.kind.clone();
+        let earlier = self.backend(&kind).map(|backend| backend.origin.to_string());
+        let (file, first) = match &origin {
+            Origin::File { path, .. } => (Some(path.clone()), earlier),
+            // Whoever dropped in a file meant to replace the linked backend, even if it is broken.
+            Origin::Linked(_) => (None, earlier.or_else(|| self.refused_file(&kind))),
+        };
+        match first {
+            None => self.backends.push(Backend { metadata, origin, config: config.clone() }),
+            Some(by) => {
+                let message = format!("{origin} is overridden by {by}");
+                let remedy = format!("Remove {by} to use this one.");
+                let reason = Reason::new(Cause::Shadowed { by }, message).remedy(remedy);
+                self.refusals.push(Refusal { kind, file, reason });
+            }
+        }
+    }
+
+    fn refused_file(&self, kind: &str) -> Option<String> {
+        let refusal = self.refusals.iter().find(|refusal| refusal.kind == kind)?;
+        Some(refusal.file.as_ref()?.display().to_string())
+    }
+
+    fn refuse_file(&mut self, kind: Option<&str>, path: PathBuf, reason: Reason) {
+        let kind = kind.or_else(|| kind_in_name(&path)).unwrap_or(UNKNOWN_KIND).to_owned();
+        self.refusals.push(Refusal { kind, file: Some(path), reason });
+    }
+
+    /// Hands a library that is not a plugin to the backend that asks for its sort, if one does.
+    fn offer_for_adoption(&mut self, path: PathBuf, otherwise: Reason) {
+        let adopts = |backend: &&mut Backend| {
+            backend.metadata.adopts.as_ref().is_some_and(|symbol| inspect::exports(&path, symbol))
+        };
+        let reason = match (self.backends.iter_mut().find(adopts), permissions::check(&path)) {
+            (Some(backend), Ok(())) => return backend.config.adopted_libraries.push(path),
+            (Some(_), Err(reason)) => reason,
+            (None, _) => otherwise,
+        };
+        self.refuse_file(None, path, reason);
+    }
+}
+
+/// The `cuda` of `libregistry_cuda.so`, for a file too damaged to say so itself.
+fn kind_in_name(path: &Path) -> Option<&str> {
+    let name = path.file_name()?.to_str()?.strip_suffix(DLL_SUFFIX)?;
+    let kind = name.strip_prefix(DLL_PREFIX)?.strip_prefix("registry_")?;
+    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
+    (!kind.is_empty() && kind.bytes().all(allowed)).then_some(kind)
+}
+
+fn not_installed(kind: &str, directories: &[PathBuf]) -> Reason {
+    let file = format!("{DLL_PREFIX}registry_{kind}{DLL_SUFFIX}");
+    let searched: Vec<_> = directories.iter().map(|path| path.display().to_string()).collect();
+    let place = searched.first().map_or("a plugin directory", String::as_str);
+    let remedy = format!(
+        "Put {file} in {place} (`scripts/install PREFIX` builds it), or link it in with \
+         `cargo install --path host --features {kind}`."
+    );
+    let message = format!("no plugin directory holds {file}");
+    Reason::new(Cause::NotInstalled { searched }, message).remedy(remedy)
+}

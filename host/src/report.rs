@@ -1,0 +1,134 @@
+//! What discovery found, as `registry-host list --json` prints it.
+
+use std::time::SystemTime;
+
+use registry_core::{BackendEntry, DeviceType};
+use serde::{Deserialize, Serialize};
+
+use crate::discovery::identity;
+use crate::select::{self, Source};
+use crate::{Query, Result, Selection};
+
+/// Everything that can compute on a machine, and why the rest can't.
+///
+/// A saved report loads back with serde, so a policy can be tried on someone else's machine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of this format, which is 1. Fields may be added without a new version.
+    pub schema: u32,
+    /// The machine's name.
+    pub hostname: Option<String>,
+    /// When discovery began, in RFC 3339 form and UTC.
+    pub discovered_at: String,
+    /// Every route to a device, every backend that has none, and every file that was refused.
+    pub entries: Vec<BackendEntry>,
+    /// The hardware that those routes reach.
+    pub devices: Vec<PhysicalDevice>,
+    /// What `auto` picks.
+    pub selected: Option<Selected>,
+    /// Why `auto` picks nothing, if so.
+    pub selection_error: Option<String>,
+    /// What `REGISTRY_HOST_DEVICE` makes `auto` mean.
+    pub device_override: Option<String>,
+}
+
+/// One piece of hardware, however many routes reach it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct PhysicalDevice {
+    /// Its UUID.
+    pub uid: Option<String>,
+    /// Its PCI address.
+    pub pci: Option<String>,
+    /// Its name.
+    pub name: Option<String>,
+    /// Its vendor's name.
+    pub vendor: Option<String>,
+    /// What sort of hardware it is.
+    pub device_type: Option<DeviceType>,
+    /// Bytes of memory.
+    pub mem_total: Option<u64>,
+    /// Bytes that were free at discovery.
+    pub mem_free: Option<u64>,
+    /// The ids of its entries, ready or not, with the native route first.
+    pub routes: Vec<String>,
+}
+
+/// The entry that `auto` picks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Selected {
+    /// Its id.
+    pub id: String,
+    /// Why it comes first.
+    pub reason: String,
+}
+
+impl Report {
+    pub(crate) fn new(
+        entries: Vec<BackendEntry>,
+        device_override: Option<String>,
+        at: SystemTime,
+    ) -> Self {
+        let mut report = Self {
+            schema: 1,
+            hostname: hostname(),
+            discovered_at: humantime::format_rfc3339_seconds(at.max(SystemTime::UNIX_EPOCH))
+                .to_string(),
+            devices: identity::physical_devices(&entries),
+            entries,
+            selected: None,
+            selection_error: None,
+            device_override,
+        };
+        match report.select("auto") {
+            Ok(Selection { entry, reason, .. }) => {
+                report.selected = Some(Selected { id: entry.id, reason });
+            }
+            Err(error) => report.selection_error = Some(error.to_string()),
+        }
+        report
+    }
+
+    /// The entry with this id.
+    pub fn entry(&self, id: &str) -> Option<&BackendEntry> {
+        self.entries.iter().find(|entry| entry.id.eq_ignore_ascii_case(id))
+    }
+
+    /// What [`Registry::select`](crate::Registry::select) would choose on the report's machine.
+    pub fn select(&self, query: impl Into<Query>) -> Result<Selection> {
+        select::first(self, &query.into(), |_| Ok(())).map(|((), selection)| selection)
+    }
+}
+
+impl Source for Report {
+    fn entries(&self, _scopes: &[crate::discovery::Scope]) -> Vec<BackendEntry> {
+        self.entries.clone()
+    }
+
+    fn kinds(&self) -> Vec<String> {
+        self.entries.iter().map(|entry| entry.kind.clone()).collect()
+    }
+
+    fn device_override(&self) -> Option<&str> {
+        self.device_override.as_deref()
+    }
+}
+
+#[cfg(unix)]
+fn hostname() -> Option<String> {
+    let mut name = [0u8; 256];
+    // SAFETY: the call writes at most the length that it is given.
+    let failed = unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) } != 0;
+    let name = std::ffi::CStr::from_bytes_until_nul(&name).ok().filter(|_| !failed)?;
+    Some(crate::text::one_line(&name.to_string_lossy()))
+}
+
+#[cfg(not(unix))]
+fn hostname() -> Option<String> {
+    std::env::var("COMPUTERNAME").ok()
+}

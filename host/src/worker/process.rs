@@ -1,0 +1,274 @@
+//! The host's side of one worker: starting it, talking under a deadline, and ending it.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use registry_core::{Cause, Reason};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::channel::{Tag, read_frame, write_frame};
+use super::os::{self, Link};
+use super::protocol::{ARGUMENT, Hello, LogRecord, MARK, Request, VERSION};
+use super::tail::Tail;
+use crate::text;
+
+/// How often a silent worker is checked for life. A process that it forked can hold the link open.
+const PULSE: Duration = Duration::from_millis(50);
+/// How long a worker that has failed may take to die.
+const DYING: Duration = Duration::from_secs(1);
+/// How long one that has answered may, before a thread is left to wait for it. The kernel takes a
+/// while to release a GPU.
+const LEAVING: Duration = Duration::from_millis(3);
+
+/// The number of workers that have been killed and are not yet gone.
+static LINGERING: Mutex<usize> = Mutex::new(0);
+static GONE: Condvar = Condvar::new();
+
+/// Waits a little for earlier workers to be gone, so that memory they held counts as free.
+pub(crate) fn settle() {
+    GONE.wait_while_for(&mut LINGERING.lock(), |count| *count > 0, DYING);
+}
+
+/// A running worker. Dropping it kills the process and its children.
+pub(crate) struct Worker {
+    /// `None` only while it is dropped.
+    child: Option<Child>,
+    link: Link,
+    output: Tail,
+    timeout: Duration,
+    deadline: Option<Instant>,
+}
+
+/// Why a conversation ended.
+enum Ending {
+    Died(Option<ExitStatus>),
+    TimedOut,
+    Garbled(String),
+}
+
+impl Worker {
+    /// Starts `program` with `env` added, and gives it `request`. Everything that follows must be
+    /// done within `timeout`.
+    pub(crate) fn start(
+        program: &Path,
+        env: &BTreeMap<String, String>,
+        request: &Request,
+        timeout: Duration,
+    ) -> Result<Self, Reason> {
+        let unusable = |problem: String| {
+            Reason::failed(format!("the worker {} {problem}", program.display())).remedy(
+                "Use the `registry-host` command as the worker, or a program whose `main` begins \
+                 with `registry_host::worker_entry()`.",
+            )
+        };
+        if std::env::var_os(MARK).is_some() {
+            return Err(unusable("was not started, as this process is itself a worker".into()));
+        }
+        let mut worker = Self::spawn(program, env, timeout)
+            .map_err(|error| unusable(format!("did not start: {error}")).retryable())?;
+
+        let ours = Hello { protocol: VERSION, log_level: log::max_level() as usize };
+        // If these fail, what the worker said before it left explains more.
+        let _ = worker.put(&ours).and_then(|()| worker.put(request));
+        match worker.next::<Hello>() {
+            Ok(Hello { protocol: VERSION, .. }) => Ok(worker),
+            Ok(Hello { protocol, .. }) => Err(other_version(program, protocol)),
+            Err(error) => match worker.stop(&error) {
+                Ending::Died(_) | Ending::Garbled(_) => {
+                    let said = last_words(&worker.output.text());
+                    Err(unusable(format!("did not answer as a worker{said}")))
+                }
+                ending => Err(worker.explain(ending, &format!("the worker {}", program.display()))),
+            },
+        }
+    }
+
+    fn spawn(
+        program: &Path,
+        env: &BTreeMap<String, String>,
+        timeout: Duration,
+    ) -> io::Result<Self> {
+        let mut command = Command::new(program);
+        command.arg(ARGUMENT).envs(env).env(MARK, "1");
+        let (printed, printing) = io::pipe()?;
+        let output = Tail::follow(printed)?;
+        let (child, link) = Link::spawn(command, printing, PULSE)?;
+        let deadline = Instant::now().checked_add(timeout);
+        Ok(Self { child: Some(child), link, output, timeout, deadline })
+    }
+
+    /// The next reply. Without one the worker is killed, and the Reason says what became of
+    /// `subject`, which is what it was working on.
+    pub(crate) fn receive<T: DeserializeOwned>(&mut self, subject: &str) -> Result<T, Reason> {
+        self.next().map_err(|error| {
+            let ending = self.stop(&error);
+            self.explain(ending, subject)
+        })
+    }
+
+    fn put(&mut self, message: &impl Serialize) -> io::Result<()> {
+        write_frame(self, Tag::Message, message)
+    }
+
+    fn next<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let invalid = |error| io::Error::new(ErrorKind::InvalidData, error);
+        loop {
+            match read_frame(self)? {
+                (Tag::Message, body) => return serde_json::from_slice(&body).map_err(invalid),
+                (Tag::Log, body) => replay(&serde_json::from_slice(&body).map_err(invalid)?),
+            }
+        }
+    }
+
+    /// Repeats a read or write of the link until it moves bytes, the worker dies or time is up.
+    fn persist(
+        &mut self,
+        mut step: impl FnMut(&mut Link) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let mut dead = false;
+        loop {
+            if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Err(ErrorKind::TimedOut.into());
+            }
+            match step(&mut self.link) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) =>
+                {
+                    // One more try after its death, in case it replied just before.
+                    if dead {
+                        return Ok(0);
+                    }
+                    dead = self.wait(Duration::ZERO).is_some();
+                }
+                done => return done,
+            }
+        }
+    }
+
+    /// `Some` once the worker has ended. An application that ignores SIGCHLD gets no status.
+    fn wait(&mut self, patience: Duration) -> Option<Option<ExitStatus>> {
+        let start = Instant::now();
+        loop {
+            match self.child.as_mut()?.try_wait() {
+                Ok(None) if start.elapsed() >= patience => return None,
+                Ok(None) => std::thread::sleep(Duration::from_micros(250)),
+                ended => return Some(ended.ok().flatten()),
+            }
+        }
+    }
+
+    fn stop(&mut self, error: &io::Error) -> Ending {
+        let ending = match error.kind() {
+            ErrorKind::TimedOut => Ending::TimedOut,
+            ErrorKind::InvalidData => Ending::Garbled(error.to_string()),
+            _ => Ending::Died(self.wait(DYING).flatten()),
+        };
+        self.child.as_mut().map(os::kill_family);
+        self.wait(DYING);
+        ending
+    }
+
+    fn explain(&self, ending: Ending, subject: &str) -> Reason {
+        let output = self.output.text();
+        let said = last_words(&output);
+        let remedy = "Update or remove that driver or plugin. REGISTRY_HOST_LOG=debug shows more.";
+        match ending {
+            Ending::Died(status) => {
+                let how = status.map(|status| format!(" ({status})")).unwrap_or_default();
+                let cause = Cause::ProbeCrashed {
+                    signal: status.and_then(os::signal),
+                    exit_code: status.and_then(|status| status.code()),
+                    output,
+                };
+                Reason::new(cause, format!("{subject} ended its process{how}{said}")).remedy(remedy)
+            }
+            Ending::TimedOut => {
+                let seconds = self.timeout.as_secs_f64();
+                let message =
+                    format!("{subject} gave no answer in {seconds} s and was killed{said}");
+                Reason::new(Cause::ProbeTimedOut { seconds, output }, message)
+                    .remedy("Allow more time with --timeout. If it hangs, check the kernel's log.")
+                    .retryable()
+            }
+            Ending::Garbled(problem) => {
+                Reason::failed(format!("the reply of {subject} was refused: {problem}"))
+                    .remedy(remedy)
+            }
+        }
+    }
+}
+
+impl Read for Worker {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.persist(|link| link.read(into))
+    }
+}
+
+impl Write for Worker {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.persist(|link| link.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.child.as_mut().map(os::kill_family);
+        if log::log_enabled!(log::Level::Debug) {
+            self.output.text().lines().for_each(|line| log::debug!("a worker printed: {line}"));
+        }
+        if self.wait(LEAVING).is_none()
+            && let Some(child) = self.child.take()
+        {
+            reap_later(child);
+        }
+    }
+}
+
+fn reap_later(mut child: Child) {
+    let gone = || {
+        *LINGERING.lock() -= 1;
+        GONE.notify_all();
+    };
+    *LINGERING.lock() += 1;
+    let reaper = std::thread::Builder::new().name("worker-reaper".into()).spawn(move || {
+        // An error means that the application reaped it.
+        let _ = child.wait();
+        gone();
+    });
+    if reaper.is_err() {
+        gone();
+    }
+}
+
+fn replay(record: &LogRecord) {
+    let level = log::Level::iter().find(|&level| level as usize == record.level);
+    let (target, message) = (text::one_line(&record.target), text::printable(&record.message));
+    log::log!(target: &target, level.unwrap_or(log::Level::Trace), "{message}");
+}
+
+/// The last line of a worker's output, as the end of a message.
+fn last_words(output: &str) -> String {
+    let line = output.lines().next_back().map(|line| line.trim().chars().take(200));
+    line.map(|line| format!("; it last printed: {}", line.collect::<String>())).unwrap_or_default()
+}
+
+fn other_version(program: &Path, found: u32) -> Reason {
+    let cause =
+        Cause::AbiMismatch { found: Some(found.to_string()), expected: Some(VERSION.to_string()) };
+    let program = program.display();
+    Reason::new(
+        cause,
+        format!("the worker {program} speaks protocol {found}, and this host {VERSION}"),
+    )
+    .remedy("Install the `registry-host` command of the same release as the application.")
+}
