@@ -1,1 +1,3 @@
-//! The pjrt backend of registry-host as a plugin file.
+//! The PJRT backend as a plugin file.
+
+registry_core::export_plugin!(registry_backend_pjrt::PjrtFactory);

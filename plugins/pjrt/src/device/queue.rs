@@ -1,0 +1,114 @@
+//! Runs kernels in order, and collects their faults.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use registry_core::{DType, DeviceError, Faults};
+
+use super::progress::Fence;
+use super::{Kernel, PjrtDevice, Slot, failure};
+use crate::api::Buffer;
+use crate::hlo::Port;
+
+/// The fault flags. Holding this is also what lets a thread swap or donate a slot's buffer.
+///
+/// Each kernel that can raise a fault takes the flag and returns the next, so the flag stays on the
+/// device until something waits.
+#[derive(Default)]
+pub struct Queue {
+    /// A flag with no bit set.
+    clear: Option<Arc<Buffer>>,
+    /// The flag since the last fence.
+    current: Option<Arc<Buffer>>,
+    /// Flags that haven't been read, each with the fence that ended it.
+    ended: Vec<(Fence, Arc<Buffer>)>,
+}
+
+impl PjrtDevice {
+    /// Queues one run of `kernel` on the slots that `slot_at` gives.
+    pub(super) fn run<'a>(
+        &self,
+        kernel: &Kernel,
+        scalars: &[u64],
+        slot_at: impl Fn(Port) -> &'a Slot,
+    ) -> Result<(), DeviceError> {
+        let program = &kernel.program;
+        let mut bytes = 0;
+        for &(position, len) in &program.results {
+            let output = slot_at(Port::Output(position));
+            // A buffer of another length in a slot would break every later use of it.
+            if output.len != len {
+                let message =
+                    format!("a kernel that writes {len} elements was given {}", output.len);
+                return Err(DeviceError::Invalid(message));
+            }
+            bytes += output.bytes();
+        }
+        let compiled = self.executable(kernel)?;
+        let words = self.words(kernel, scalars)?;
+        for &port in &program.arguments {
+            self.fill_if_unwritten(slot_at(port))?;
+        }
+
+        let mut queue = self.queue.lock();
+        let flag = program.raises.then(|| self.fault_flag(&mut queue)).transpose()?;
+        let buffers = program.arguments.iter().filter_map(|&port| slot_at(port).get());
+        let buffers: Vec<_> = buffers.chain(flag).chain(words).collect();
+        let arguments: Vec<&Buffer> = buffers.iter().map(Arc::as_ref).collect();
+        let (mut results, done) =
+            compiled.executable.execute(&arguments).map_err(|error| self.failure(&error, bytes))?;
+        if program.raises {
+            queue.current = results.pop().map(Arc::new);
+        }
+        for (&(position, _), buffer) in program.results.iter().zip(results) {
+            slot_at(Port::Output(position)).set(Arc::new(buffer));
+        }
+        let (number, progress) = (self.progress.start(), self.progress.clone());
+        drop(queue);
+
+        done.on_ready(move |outcome| {
+            progress
+                .finish(number, outcome.map_err(|error| failure::classify(&error, bytes as u64)));
+        });
+        Ok(())
+    }
+
+    fn fault_flag(&self, queue: &mut Queue) -> Result<Arc<Buffer>, DeviceError> {
+        match queue.current.as_ref().or(queue.clear.as_ref()) {
+            Some(flag) => Ok(flag.clone()),
+            None => Ok(queue.clear.insert(self.upload(DType::U32, &[0; 4])?).clone()),
+        }
+    }
+
+    /// The end of the work queued so far. Later faults go to a new flag, so reading this work's
+    /// never waits for what follows it.
+    pub(super) fn fence(&self) -> Fence {
+        let mut queue = self.queue.lock();
+        let fence = self.progress.fence();
+        if let Some(flag) = queue.current.take() {
+            queue.ended.push((fence, flag));
+        }
+        fence
+    }
+
+    /// Waits for the work before `fence`, then reports and clears its failures and faults.
+    pub(super) fn settle(
+        &self,
+        fence: Fence,
+        timeout: Option<Duration>,
+    ) -> Result<bool, DeviceError> {
+        if !self.progress.wait(fence, timeout) {
+            return Ok(false);
+        }
+        let flags: Vec<_> =
+            self.queue.lock().ended.extract_if(.., |(end, _)| *end <= fence).collect();
+        self.progress.take_failure().map_err(|failure| self.with_free_memory(failure))?;
+        let mut faults = 0;
+        for (_, flag) in flags {
+            let mut bits = [0; 4];
+            flag.download(&mut bits, || ()).map_err(|error| self.failure(&error, 0))?;
+            faults |= u32::from_ne_bytes(bits);
+        }
+        Faults(faults).into_result().map(|()| true)
+    }
+}

@@ -1,0 +1,12 @@
+//! Finds PJRT libraries, starts them, and reports their devices or why they have none.
+
+mod entry;
+mod library;
+mod python;
+mod reasons;
+mod search;
+
+pub use entry::entry;
+pub use library::{Family, Library};
+pub use reasons::{no_device, start_failure};
+pub use search::drivers;

@@ -1,0 +1,98 @@
+//! Which ops the backend runs, and the lowering of each.
+
+use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec, Place, Primitive};
+
+use super::module::Module;
+use super::value::Value;
+use super::{attention, expr, indexed, linalg, reduce, rows};
+
+/// Declines every op but the primitives and those that XLA does better whole.
+pub fn check_claimed(op: &OpSpec) -> Result<(), DeviceError> {
+    let float = op.inputs.first().is_some_and(|input| input.dtype.is_float());
+    let number = op.inputs.first().is_some_and(|input| input.dtype != DType::Bool);
+    let rank = op.inputs.iter().take(3).map(|input| input.shape.len()).min().unwrap_or(0);
+    let is_input = |name| matches!(op.attrs.get(name), None | Some(Attr::Input(_)));
+    let (attrs, suits): (&[&str], bool) = match (op.name.as_str(), op.inputs.len()) {
+        _ if op.primitive.is_some() => (&[], true),
+        ("matmul", 2) => (&["tf32"], number && rank >= 2),
+        ("argmax", 1) => (&["axis"], true),
+        ("softmax" | "log_softmax", 1) => (&["axis"], float),
+        ("layer_norm", 3) | ("rms_norm", 2) => (&["eps"], float),
+        ("conv2d", 2) => (&["stride", "padding", "dilation", "groups", "tf32"], float && rank == 4),
+        ("attention", 3..) => (
+            &["scale", "causal", "mask", "kv_len"],
+            float && rank >= 3 && is_input("mask") && is_input("kv_len"),
+        ),
+        _ => return Err(op.unclaimed()),
+    };
+    op.only_attrs(attrs)?;
+    if !suits || op.outputs.len() != 1 {
+        return Err(DeviceError::Unsupported(format!("{} of these operands", op.name)));
+    }
+    Ok(())
+}
+
+/// The output of `op`. `load` gives a view of the buffer of the input at a position.
+pub fn lower<'m>(
+    module: &'m Module,
+    op: &OpSpec,
+    mut load: impl FnMut(usize, &OperandSpec) -> Value<'m>,
+) -> Result<Value<'m>, DeviceError> {
+    check_claimed(op)?;
+    let inputs: Vec<_> = (op.inputs.iter().enumerate())
+        .map(|(position, view)| match (op.name.as_str(), position) {
+            ("matmul", 1) => load(position, &linalg::without_repeats(view)),
+            _ => load(position, view),
+        })
+        .collect();
+    let output = &op.outputs[0];
+    let value = match &op.primitive {
+        Some(primitive) => lower_primitive(module, primitive, &inputs, output)?,
+        None => lower_claimed(op, &inputs)?,
+    };
+    Ok(expr::cast(value, output.dtype))
+}
+
+fn lower_primitive<'m>(
+    module: &'m Module,
+    primitive: &Primitive,
+    inputs: &[Value<'m>],
+    output: &OperandSpec,
+) -> Result<Value<'m>, DeviceError> {
+    Ok(match primitive {
+        Primitive::Map { expr } => expr::evaluate(module, expr, inputs, &output.shape)?,
+        Primitive::Reduce { expr, reducer, axes } => {
+            let shape = inputs[0].shape();
+            let axes: Vec<_> = (shape.len() - axes..shape.len()).collect();
+            expr::evaluate(module, expr, inputs, &shape)?.combine(*reducer, &axes)
+        }
+        Primitive::Gather { axis } => indexed::gather(inputs[0], inputs[1], *axis),
+        Primitive::Update { mode, place: Place::Region { start, dynamic } } => {
+            indexed::update_region(inputs, *mode, start, dynamic)
+        }
+        Primitive::Update { mode, place: Place::Indices { axis } } => {
+            indexed::update_indices(inputs, *mode, *axis)
+        }
+    })
+}
+
+fn lower_claimed<'m>(op: &OpSpec, inputs: &[Value<'m>]) -> Result<Value<'m>, DeviceError> {
+    let lacks =
+        |name: &str| DeviceError::Unsupported(format!("{} without a fixed `{name}`", op.name));
+    let number = |name| op.float(name).ok_or_else(|| lacks(name));
+    let axis =
+        || op.int("axis").and_then(|axis| usize::try_from(axis).ok()).ok_or_else(|| lacks("axis"));
+    let x = inputs[0];
+    Ok(match op.name.as_str() {
+        "matmul" => linalg::matmul(x, inputs[1], op.flag("tf32")),
+        "conv2d" => linalg::conv2d(op, x, inputs[1])?,
+        "attention" => attention::attention(op, inputs, number("scale")?),
+        "argmax" => reduce::argmax(x, axis()?),
+        "softmax" => rows::softmax(x, axis()?, false),
+        "log_softmax" => rows::softmax(x, axis()?, true),
+        "layer_norm" | "rms_norm" => {
+            rows::norm(x, inputs[1], inputs.get(2).copied(), number("eps")?)
+        }
+        _ => return Err(op.unclaimed()),
+    })
+}
