@@ -1,0 +1,141 @@
+//! An open GPU: one stream of its primary context.
+
+mod buffer;
+mod cache;
+mod call;
+mod extensions;
+mod faults;
+mod graph;
+mod kernel;
+mod lanes;
+mod notify;
+mod prepare;
+mod raw_ptx;
+mod transfer;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use registry_core::ext::Extensions;
+use registry_core::{DType, Device, DeviceError, Dispatch, OpSpec, Prepared, Reason};
+
+pub use buffer::Buffer;
+pub use kernel::Kernel;
+pub use transfer::PinnedBuffer;
+
+use crate::discovery;
+use crate::driver::{Cuda, Current, Gpu, Queue};
+use buffer::Heap;
+use faults::FaultFlag;
+use notify::Notifier;
+use prepare::Compiler;
+use transfer::Transfers;
+
+/// An open NVIDIA GPU.
+pub struct CudaDevice {
+    ordinal: u32,
+    queue: Arc<Queue>,
+    heap: Arc<Heap>,
+    compiler: Compiler,
+    transfers: Transfers,
+    faults: FaultFlag,
+    notifier: Arc<Notifier>,
+}
+
+impl CudaDevice {
+    pub(crate) fn open(cuda: &'static Cuda, gpu: &Gpu, limit: Option<u64>) -> Result<Self, Reason> {
+        let failed = |error: DeviceError| {
+            Reason::failed(format!("{} could not be set up: {error}", gpu.name))
+                .remedy("Check the card's health and free memory with `nvidia-smi`.")
+        };
+        let queue =
+            Queue::open(cuda, gpu).map_err(|error| discovery::context_refused(&error, gpu))?;
+        let current = queue.enter().map_err(failed)?;
+        // A driver that can't compile is refused here, while `auto` can still take another route.
+        let (ptx, entry) = prepare::empty_kernel(gpu.sm).map_err(failed)?;
+        current
+            .compile(&ptx, &entry)
+            .map_err(|refusal| discovery::compiler_refused(&refusal, gpu, cuda.version()))?;
+        Ok(Self {
+            ordinal: gpu.ordinal,
+            queue: queue.clone(),
+            heap: Heap::new(queue.clone(), limit),
+            compiler: Compiler::new(gpu),
+            transfers: Transfers::new(&current).map_err(failed)?,
+            faults: FaultFlag::new(&current).map_err(failed)?,
+            notifier: Arc::new(Notifier::new(queue.clone())),
+        })
+    }
+}
+
+impl Device for CudaDevice {
+    type Buffer = Buffer;
+    type Kernel = Kernel;
+
+    fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer, DeviceError> {
+        self.queue.alive()?;
+        self.heap.alloc((len as u64).saturating_mul(dtype.size() as u64))
+    }
+
+    fn write(&self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<(), DeviceError> {
+        let current = self.queue.enter()?;
+        self.transfers.write(&current, buffer.address() + offset as u64, data)
+    }
+
+    fn read(&self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
+        let current = self.queue.enter()?;
+        let check = self.faults.fetch(&current)?;
+        self.transfers.read(&current, buffer.address() + offset as u64, into)?;
+        self.faults.report(&current, check)
+    }
+
+    fn prepare(&self, op: &OpSpec) -> Result<Prepared<Kernel>, DeviceError> {
+        self.queue.alive()?;
+        Ok(Prepared::new(Kernel::direct(self.compiler.program(&self.queue, op)?)))
+    }
+
+    fn submit(&self, dispatches: &[Dispatch<'_, Self>]) -> Result<(), DeviceError> {
+        let current = self.queue.enter()?;
+        dispatches.iter().try_for_each(|dispatch| dispatch.kernel().run(self, &current, dispatch))
+    }
+
+    fn wait(&self, timeout: Option<Duration>) -> Result<bool, DeviceError> {
+        let current = self.queue.enter()?;
+        let check = self.faults.fetch(&current)?;
+        match timeout {
+            None => current.synchronize()?,
+            Some(timeout) if poll(&current, timeout)? => {}
+            Some(_) => return Ok(false),
+        }
+        self.faults.report(&current, check).map(|()| true)
+    }
+
+    fn notify(&self, done: Box<dyn FnOnce() + Send>) {
+        self.notifier.after_queued_work(done);
+    }
+
+    fn extensions(&self) -> Extensions<Self> {
+        Extensions::new().graph().metrics().pool().pinned().native_handle()
+    }
+}
+
+/// Whether the work queued so far ends within `timeout`. The driver has no timed wait.
+fn poll(current: &Current<'_>, timeout: Duration) -> Result<bool, DeviceError> {
+    // A sleep overshoots by tens of microseconds, so short waits spin.
+    const SPIN: Duration = Duration::from_millis(2);
+    const LONGEST_NAP: Duration = Duration::from_millis(1);
+    let start = Instant::now();
+    let end = current.event()?;
+    end.record(current)?;
+    while !end.is_reached(current)? {
+        let waited = start.elapsed();
+        if waited >= timeout {
+            return Ok(false);
+        } else if waited < SPIN {
+            std::thread::yield_now();
+        } else {
+            std::thread::sleep((waited / 64).min(LONGEST_NAP).min(timeout - waited));
+        }
+    }
+    Ok(true)
+}

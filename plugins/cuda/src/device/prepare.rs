@@ -1,0 +1,215 @@
+//! Turns an op spec into launches: plan, translate to PTX, compile, lay out the arguments.
+
+use std::ffi::CString;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use registry_core::{DeviceError, OpSpec};
+use registry_shaders::{Launch, Plan, Source, Target};
+use registry_wgsl_ptx::{Arg, Options};
+
+use super::cache::Cache;
+use super::call::{Call, Param, Program};
+use super::raw_ptx::RawKernel;
+use crate::driver::{Function, Geometry, Gpu, JitError, Queue, code};
+
+/// How many modules each cache keeps loaded, beyond those that prepared kernels hold.
+const CACHED_MODULES: usize = 1024;
+/// The dynamic shared memory that a kernel gets without asking.
+const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
+
+pub struct Compiler {
+    target: Target,
+    sm: u32,
+    max_shared_bytes: u32,
+    from_wgsl: Cache<WgslKey, Arc<Translated>>,
+    from_ptx: Cache<PtxKey, Arc<Function>>,
+    compiled: AtomicU64,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct WgslKey {
+    source: Arc<Source>,
+    /// The entry point of a user's kernel, which keeps its bounds checks.
+    custom_entry: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct PtxKey {
+    ptx: Arc<[u8]>,
+    entry: String,
+    shared_bytes: u32,
+}
+
+struct Translated {
+    function: Arc<Function>,
+    workgroup_size: [u32; 3],
+    args: Vec<Arg>,
+}
+
+impl Compiler {
+    pub fn new(gpu: &Gpu) -> Self {
+        Self {
+            target: Target::cuda(gpu.multiprocessors),
+            sm: gpu.sm,
+            max_shared_bytes: gpu.shared_bytes.max(DEFAULT_SHARED_BYTES),
+            from_wgsl: Cache::new(CACHED_MODULES),
+            from_ptx: Cache::new(CACHED_MODULES),
+            compiled: AtomicU64::new(0),
+        }
+    }
+
+    pub fn kernels_compiled(&self) -> u64 {
+        self.compiled.load(Ordering::Relaxed)
+    }
+
+    pub fn program(&self, queue: &Arc<Queue>, op: &OpSpec) -> Result<Program, DeviceError> {
+        match op.name.as_str() {
+            "ptx" => self.raw(queue, RawKernel::of(op, &self.target, self.max_shared_bytes)?),
+            "wgsl" => {
+                let custom = registry_shaders::plan_custom(op, &self.target)?;
+                self.planned(queue, custom.plan, Some(custom.entry))
+            }
+            _ => self.planned(queue, registry_shaders::plan(op, &self.target)?, None),
+        }
+    }
+
+    fn planned(
+        &self,
+        queue: &Arc<Queue>,
+        plan: Plan,
+        custom_entry: Option<String>,
+    ) -> Result<Program, DeviceError> {
+        let mut calls = Vec::new();
+        for launch in &plan.launches {
+            let key = WgslKey { source: launch.source.clone(), custom_entry: custom_entry.clone() };
+            let kernel = self.from_wgsl.get_or_make(key, || {
+                self.translate(queue, &launch.source, custom_entry.as_deref()).map(Arc::new)
+            })?;
+            let params =
+                kernel.args.iter().map(|arg| param(arg, launch)).collect::<Result<_, _>>()?;
+            let geometry =
+                Geometry { grid: launch.workgroups, block: kernel.workgroup_size, shared_bytes: 0 };
+            // SAFETY: the translator lists the kernel's parameters, and `param` fills each.
+            calls.push(unsafe { Call::new(kernel.function.clone(), geometry, params) });
+        }
+        Ok(Program { scratch: plan.scratch, calls })
+    }
+
+    fn translate(
+        &self,
+        queue: &Arc<Queue>,
+        source: &Source,
+        custom_entry: Option<&str>,
+    ) -> Result<Translated, DeviceError> {
+        let trusted = custom_entry.is_none();
+        let options = Options { entry: Some(custom_entry.unwrap_or("main")), sm: self.sm, trusted };
+        let kernel = to_ptx(&source.wgsl, &options)?;
+        log::debug!("compiling {} from {} bytes of PTX", source.label, kernel.ptx.len());
+        let function = self.load(queue, kernel.ptx.as_bytes(), &kernel.entry).map_err(|error| {
+            match error {
+                // The driver's line numbers are those of the PTX.
+                DeviceError::Compile { log, .. } => DeviceError::Compile {
+                    line: None,
+                    log: format!("the PTX of {}: {log}", source.label),
+                },
+                other => other,
+            }
+        })?;
+        let function = Arc::new(function);
+        Ok(Translated { function, workgroup_size: kernel.workgroup_size, args: kernel.args })
+    }
+
+    /// The program of a kernel that is PTX already, a user's or a generator's.
+    fn raw(&self, queue: &Arc<Queue>, kernel: RawKernel) -> Result<Program, DeviceError> {
+        let RawKernel { ptx, entry, geometry, params } = kernel;
+        let shared_bytes = geometry.shared_bytes;
+        let key = PtxKey { ptx: ptx.clone(), entry: entry.clone(), shared_bytes };
+        let function = self.from_ptx.get_or_make(key, || -> Result<_, DeviceError> {
+            let function = self.load(queue, &ptx, &entry)?;
+            // The default allowance is what static shared memory leaves of 48 KiB.
+            if shared_bytes > 0 {
+                function.allow_shared_bytes(&queue.enter()?, shared_bytes)?;
+            }
+            Ok(Arc::new(function))
+        })?;
+        let given: Vec<usize> = params.iter().map(Param::bytes).collect();
+        if let Some(wanted) = function.parameter_sizes(&queue.enter()?)
+            && wanted != given
+        {
+            return Err(DeviceError::Invalid(format!(
+                "`{entry}` takes parameters of {wanted:?} bytes, and the tensors and scalars give \
+                 {given:?}"
+            )));
+        }
+        // SAFETY: the sizes were compared. Where the driver can't give them, this is what the
+        // caller of a raw PTX kernel promises.
+        let call = unsafe { Call::new(function, geometry, params) };
+        Ok(Program { scratch: Vec::new(), calls: vec![call] })
+    }
+
+    fn load(&self, queue: &Arc<Queue>, ptx: &[u8], entry: &str) -> Result<Function, DeviceError> {
+        let function = (queue.enter()?.compile(&c_text(ptx)?, &c_text(entry.as_bytes())?))
+            .map_err(|refusal| compile_error(queue, refusal, entry))?;
+        self.compiled.fetch_add(1, Ordering::Relaxed);
+        Ok(function)
+    }
+}
+
+/// The PTX and entry point of a kernel that does nothing, to try the driver's compiler with.
+pub fn empty_kernel(sm: u32) -> Result<(CString, CString), DeviceError> {
+    let options = Options { entry: None, sm, trusted: true };
+    let kernel = to_ptx("@compute @workgroup_size(1) fn main() {}", &options)?;
+    Ok((c_text(kernel.ptx.as_bytes())?, c_text(kernel.entry.as_bytes())?))
+}
+
+fn to_ptx(wgsl: &str, options: &Options<'_>) -> Result<registry_wgsl_ptx::Kernel, DeviceError> {
+    registry_wgsl_ptx::translate(wgsl, options)
+        .map_err(|error| DeviceError::Compile { line: error.line, log: error.message })
+}
+
+fn c_text(text: &[u8]) -> Result<CString, DeviceError> {
+    // Compilers' output often ends with its terminator.
+    CString::new(text.strip_suffix(b"\0").unwrap_or(text))
+        .map_err(|_| DeviceError::Invalid("PTX and its entry's name can't hold a zero byte".into()))
+}
+
+fn param(arg: &Arg, launch: &Launch) -> Result<Param, DeviceError> {
+    let bound = |binding: u32| {
+        launch.bindings.get(binding as usize).ok_or_else(|| {
+            DeviceError::Invalid(format!("the kernel uses binding {binding}, which has no tensor"))
+        })
+    };
+    Ok(match *arg {
+        Arg::Pointer { binding } => {
+            let window = bound(binding)?;
+            Param::Address { resource: window.resource, offset: window.offset }
+        }
+        Arg::Length { binding } => Param::u64(bound(binding)?.size),
+        Arg::Block { bytes, .. } => {
+            let mut words = launch.params.clone();
+            words.resize(bytes.div_ceil(4) as usize, 0);
+            Param::Words { words, scalars: launch.scalars.clone() }
+        }
+    })
+}
+
+fn compile_error(queue: &Queue, refusal: JitError, entry: &str) -> DeviceError {
+    let JitError { error, log } = refusal;
+    let line = line_of(&log);
+    match error.code {
+        code::NOT_FOUND => DeviceError::Invalid(format!("the PTX has no kernel named `{entry}`")),
+        code::UNSUPPORTED_PTX_VERSION => DeviceError::Compile {
+            line,
+            log: format!("driver-too-old: this PTX version needs a newer NVIDIA driver: {log}"),
+        },
+        _ if error.is_sticky() || error.code == code::OUT_OF_MEMORY => queue.classify(&error),
+        _ => DeviceError::Compile { line, log: format!("{error}\n{log}").trim_end().to_owned() },
+    }
+}
+
+/// The first line that a log such as `ptxas application ptx input, line 12; error : ...` blames.
+fn line_of(log: &str) -> Option<u32> {
+    let blamed = log.lines().filter(|line| line.contains("; error") || line.contains("; fatal"));
+    blamed.filter_map(|text| text.split_once(", line ")?.1.split(';').next()?.parse().ok()).next()
+}

@@ -1,0 +1,128 @@
+//! Device memory, pinned host memory, and copies between them.
+
+use std::sync::Arc;
+
+use registry_core::DeviceError;
+
+use super::{Current, Queue, code};
+
+/// An allocation on the device. Dropping it waits for queued work.
+pub struct DeviceMemory {
+    address: u64,
+    queue: Arc<Queue>,
+}
+
+impl DeviceMemory {
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        self.queue.drain();
+        // SAFETY: the allocation is ours, and no work that uses it is left.
+        self.queue.destroy("cuMemFree", |core| unsafe { (core.free)(self.address) });
+    }
+}
+
+/// Page-locked host memory, zeroed at first and aligned for any type. Dropping it waits for queued
+/// work.
+pub struct HostMemory {
+    start: *mut u8,
+    queue: Arc<Queue>,
+}
+
+// SAFETY: it owns its bytes, as a `Box<[u8]>` does.
+unsafe impl Send for HostMemory {}
+// SAFETY: a shared reference gives out only a raw pointer.
+unsafe impl Sync for HostMemory {}
+
+impl HostMemory {
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        self.queue.drain();
+        // SAFETY: the allocation is ours, and no work that uses it is left.
+        self.queue.destroy("cuMemFreeHost", |core| unsafe { (core.host_free)(self.start) });
+    }
+}
+
+impl Current<'_> {
+    /// The device's free and total bytes.
+    pub fn memory_info(&self) -> Result<(u64, u64), DeviceError> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: it writes two sizes.
+        let code = unsafe { (self.core().memory_info)(&mut free, &mut total) };
+        self.queue.check("cuMemGetInfo", code).map(|()| (free as u64, total as u64))
+    }
+
+    /// `bytes` on the device, aligned to 256.
+    pub fn alloc(&self, bytes: u64) -> Result<DeviceMemory, DeviceError> {
+        let mut address = 0;
+        let size = usize::try_from(bytes).unwrap_or(usize::MAX).max(1);
+        // SAFETY: it writes one address.
+        match unsafe { (self.core().alloc)(&mut address, size) } {
+            // A size beyond the address space is called invalid.
+            code::OUT_OF_MEMORY | code::INVALID_VALUE => {
+                let free = self.memory_info().ok().map(|(free, _)| free);
+                Err(DeviceError::OutOfMemory { requested: bytes, free })
+            }
+            code => {
+                self.queue.check("cuMemAlloc", code)?;
+                Ok(DeviceMemory { address, queue: self.queue.clone() })
+            }
+        }
+    }
+
+    /// `len` bytes of pinned memory.
+    pub fn alloc_host(&self, len: usize) -> Result<HostMemory, DeviceError> {
+        let mut start = std::ptr::null_mut();
+        // SAFETY: it writes one pointer.
+        match unsafe { (self.core().host_alloc)(&mut start, len.max(1), 0) } {
+            code::OUT_OF_MEMORY | code::INVALID_VALUE => {
+                Err(DeviceError::OutOfMemory { requested: len as u64, free: None })
+            }
+            code => {
+                self.queue.check("cuMemHostAlloc", code)?;
+                // SAFETY: the allocation has at least `len` bytes.
+                unsafe { start.write_bytes(0, len) };
+                Ok(HostMemory { start, queue: self.queue.clone() })
+            }
+        }
+    }
+
+    /// Queues a copy to the device.
+    ///
+    /// # Safety
+    ///
+    /// `len` bytes at `from` stay allocated and unchanged until the stream has passed the copy.
+    pub unsafe fn upload(&self, to: u64, from: *const u8, len: usize) -> Result<(), DeviceError> {
+        // SAFETY: the caller vouches for the host's side, and the driver checks the device's.
+        let code = unsafe { (self.core().copy_to_device)(to, from, len, self.queue.stream) };
+        self.queue.check("cuMemcpyHtoDAsync", code)
+    }
+
+    /// Queues a copy to the host.
+    ///
+    /// # Safety
+    ///
+    /// `len` bytes at `to` stay allocated and unused until the stream has passed the copy.
+    pub unsafe fn download(&self, to: *mut u8, from: u64, len: usize) -> Result<(), DeviceError> {
+        // SAFETY: the caller vouches for the host's side, and the driver checks the device's.
+        let code = unsafe { (self.core().copy_to_host)(to, from, len, self.queue.stream) };
+        self.queue.check("cuMemcpyDtoHAsync", code)
+    }
+
+    /// Queues the zeroing of the first four bytes of `memory`.
+    pub fn clear_word(&self, memory: &DeviceMemory) -> Result<(), DeviceError> {
+        // SAFETY: the driver checks the range.
+        let code = unsafe { (self.core().set_words)(memory.address, 0, 1, self.queue.stream) };
+        self.queue.check("cuMemsetD32Async", code)
+    }
+}
