@@ -8,7 +8,8 @@ pub struct Options<'a> {
     /// The device's compute capability, as `major * 10 + minor`.
     pub sm: u32,
     /// Drops the bounds checks and the zeroing of workgroup memory. The source must then stay in
-    /// bounds, and no buffer that it declares read-only may change while it runs.
+    /// bounds with indices below 2³¹, and no buffer that it declares read-only may change while it
+    /// runs.
     pub trusted: bool,
 }
 
@@ -57,4 +58,10 @@ pub struct Error {
     pub line: Option<u32>,
     /// What is wrong, naming the construct.
     pub message: String,
+}
+
+impl Error {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self { line: None, message: message.into() }
+    }
 }

@@ -1,0 +1,78 @@
+//! Conversions of values, and of bits.
+
+use super::{Code, Op, Operand, Test, Ty};
+
+/// The bits in a float's significand, the hidden one included.
+pub(super) fn precision(ty: Ty) -> u32 {
+    match ty {
+        Ty::F16 => 11,
+        Ty::F32 => 24,
+        _ => 53,
+    }
+}
+
+impl Code {
+    pub fn convert(&mut self, a: Operand, to: Ty) -> Operand {
+        let from = a.ty;
+        let rounding = match (from.is_float(), to.is_float()) {
+            _ if from == to => return a,
+            _ if to == Ty::Bool => return self.compare(Test::Ne, a, from.zero()),
+            _ if from == Ty::Bool => return self.select(a, to.number(1.0), to.zero()),
+            (true, false) => return self.float_to_integer(a, to),
+            (false, false) => match a.integer() {
+                Some(value) => return to.constant(value),
+                None if from.bytes() == to.bytes() => return a.retyped(to),
+                None => "",
+            },
+            (true, true) if to.bytes() > from.bytes() => "",
+            (_, true) => ".rn",
+        };
+        self.op(format_args!("cvt{rounding}.{to}.{from}"), to, &[a])
+    }
+
+    /// WGSL saturates at the last integer that the float type holds exactly; PTX goes further.
+    fn float_to_integer(&mut self, a: Operand, to: Ty) -> Operand {
+        let value = self.op(format_args!("cvt.rzi.{to}.{}", a.ty), to, &[a]);
+        if a.ty == Ty::F16 {
+            let low = if to.is_signed() { -65_504 } else { 0 };
+            return self.clamp(value, to.constant(low), to.constant(65_504));
+        }
+        let bits = to.bits() - u32::from(to.is_signed());
+        match bits.checked_sub(precision(a.ty)) {
+            Some(lost) => self.binary(Op::Min, value, to.constant((1 << bits) - (1 << lost))),
+            None => value,
+        }
+    }
+
+    /// Reads the bits of `parts`, lowest first, as values of another type.
+    pub fn bitcast(&mut self, parts: &[Operand], to: Ty) -> Vec<Operand> {
+        let from = parts[0].ty;
+        if from.bytes() == to.bytes() {
+            return parts.iter().map(|part| part.retyped(to)).collect();
+        }
+        let parts: Vec<_> = parts.iter().map(|&part| self.in_register(part)).collect();
+        let mut results = Vec::new();
+        if from.bytes() < to.bytes() {
+            for group in parts.chunks((to.bytes() / from.bytes()) as usize) {
+                let whole = self.register(to);
+                self.pure(1, format!("mov.{} {whole}, {}", to.untyped(), braced(group)));
+                results.push(whole);
+            }
+        } else {
+            for whole in parts {
+                let group: Vec<_> =
+                    (0..from.bytes() / to.bytes()).map(|_| self.register(to)).collect();
+                let text = format!("mov.{} {}, {whole}", from.untyped(), braced(&group));
+                self.pure(group.len(), text);
+                results.extend(group);
+            }
+        }
+        results
+    }
+}
+
+/// One operand as it is, or several as a vector.
+pub(super) fn braced(operands: &[Operand]) -> String {
+    let list = operands.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if operands.len() == 1 { list } else { format!("{{{list}}}") }
+}
