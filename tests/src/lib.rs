@@ -2,6 +2,8 @@
 
 mod artifacts;
 mod machine;
+mod vulkan;
 
 pub use artifacts::{binary, c_library, dependency, example, plugin, repository};
 pub use machine::{Machine, Run, entry};
+pub use vulkan::lavapipe_manifest;

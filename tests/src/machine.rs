@@ -58,15 +58,7 @@ impl Machine {
     /// Adds the wgpu plugin, with lavapipe as the only Vulkan driver.
     #[must_use]
     pub fn with_lavapipe(self) -> Self {
-        let drivers = std::fs::read_dir("/usr/share/vulkan/icd.d").into_iter().flatten().flatten();
-        let lavapipe = drivers
-            .map(|file| file.path())
-            .find(|path| {
-                path.to_string_lossy().contains("lvp_icd")
-                    && !path.to_string_lossy().contains("i686")
-            })
-            .expect("lavapipe is missing: scripts/test installs it");
-        self.with_plugin("wgpu").env("VK_DRIVER_FILES", lavapipe)
+        self.with_plugin("wgpu").env("VK_DRIVER_FILES", crate::lavapipe_manifest())
     }
 
     /// Adds the PJRT plugin, with XLA's CPU library as `pjrt.cpu`.

@@ -42,7 +42,6 @@ pub struct WgpuDevice {
     shelves: Shelves,
     faults: FaultReader,
     target: Target,
-    /// A multiple of 16, as every allocation is.
     max_buffer_bytes: u64,
     gpu: Arc<Gpu>,
     adapter: Adapter,
@@ -52,7 +51,7 @@ impl WgpuDevice {
     pub(crate) fn open(adapter: Adapter, request: &OpenRequest) -> Result<Self, Reason> {
         let target = discovery::lowered(adapter.target(), &request.driver.settings)?;
         let (device, queue) = adapter.request_device()?;
-        let max_buffer_bytes = device.limits().max_buffer_size & !15;
+        let max_buffer_bytes = adapter.max_buffer_bytes();
         let gpu = Arc::new(Gpu::new(device, queue));
         let queue = Queue::new(Arc::clone(&gpu)).map_err(|error| adapter.open_failed(&error))?;
         Ok(Self {

@@ -69,6 +69,11 @@ impl Adapter {
         }
     }
 
+    /// A multiple of 16, since a binding may reach that far past a buffer's last element.
+    pub fn max_buffer_bytes(&self) -> u64 {
+        self.raw.limits().max_buffer_size & !15
+    }
+
     pub fn target(&self) -> Target {
         let mut target = limits::target(&self.raw.limits(), self.raw.features(), &self.info);
         target.compute_units = self.facts.compute_units;
@@ -97,7 +102,7 @@ impl Adapter {
         entry.driver_version = known(&info.driver_info);
         entry.source = known(&info.driver).map(|name| Source::new(info.backend.to_str(), name));
         entry.dtypes = target.dtypes();
-        entry.limits = limits::report(&target, self.raw.limits().max_buffer_size);
+        entry.limits = limits::report(&target, self.max_buffer_bytes());
         entry.details = self.details();
 
         entry.caps.push(caps::ASYNC.into());
