@@ -32,6 +32,15 @@ impl<'a> View<'a> {
         self.shape.iter().product()
     }
 
+    pub fn is_contiguous(&self) -> bool {
+        let mut expected = 1;
+        self.shape.iter().zip(self.strides).rev().all(|(&len, &stride)| {
+            let fits = len == 1 || stride == expected;
+            expected *= len as isize;
+            fits
+        })
+    }
+
     /// The bytes from one element to the next along `axis`.
     pub fn step(&self, axis: usize) -> isize {
         if self.shape[axis] == 1 { 0 } else { self.strides[axis] * self.dtype.size() as isize }

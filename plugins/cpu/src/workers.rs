@@ -22,6 +22,10 @@ impl Workers {
         Self { threads, pool: OnceLock::new() }
     }
 
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
     /// `None` if the caller's thread is the only one, as it is after a fork.
     pub fn pool(&self) -> Option<&ThreadPool> {
         if self.threads == 1 {

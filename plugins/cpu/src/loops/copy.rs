@@ -31,7 +31,7 @@ impl Patch {
     }
 
     #[inline(always)]
-    fn corner(self, row: usize, column: usize) -> Self {
+    pub fn corner(self, row: usize, column: usize) -> Self {
         Self { start: self.at(row, column), ..self }
     }
 

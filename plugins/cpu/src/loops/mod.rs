@@ -28,8 +28,9 @@ mod arithmetic;
 mod cast;
 mod copy;
 mod fold;
-pub mod math;
+mod math;
 mod number;
+pub mod rows;
 
 pub use arithmetic::{binary, fma, select, unary};
 pub use cast::cast;
@@ -63,6 +64,6 @@ impl Loop {
 }
 
 /// Without the instruction, `mul_add` is a slow call, and [`math`] is no gain.
-pub fn has_fma() -> bool {
+fn has_fma() -> bool {
     !matches!(Arch::new(), Arch::Scalar)
 }

@@ -172,6 +172,10 @@ impl Buffer {
         self.dtype
     }
 
+    pub(crate) fn start(&self) -> Address {
+        self.start
+    }
+
     /// The address of `len` bytes from `offset`, if they are all in the buffer.
     pub(crate) fn range(&self, offset: usize, len: usize) -> Result<Address, DeviceError> {
         if offset.checked_add(len).is_some_and(|end| end <= self.bytes) {

@@ -3,10 +3,14 @@
 //! Each `run` is unsafe in the same way: its views must lie in live buffers, with the dtypes,
 //! shapes and aliasing that the contract gives that op.
 
+mod argmax;
 mod indexed;
 mod map;
+mod matmul;
+mod normalize;
 mod reduce;
 mod region;
+mod temporary;
 
 use registry_core::{DType, DeviceError, Dispatch, OpSpec, Place, Primitive};
 use smallvec::SmallVec;
@@ -14,7 +18,10 @@ use smallvec::SmallVec;
 use crate::device::CpuDevice;
 use crate::layout::View;
 use crate::program::Program;
+use argmax::Argmax;
 use indexed::Indexed;
+use matmul::Matmul;
+use normalize::Normalize;
 use reduce::Reduce;
 use region::Region;
 
@@ -30,6 +37,9 @@ enum Op {
     Reduce(Reduce),
     Indexed(Indexed),
     Region(Region),
+    Matmul(Box<Matmul>),
+    Normalize(Box<Normalize>),
+    Argmax(Argmax),
 }
 
 impl Op {
@@ -57,7 +67,14 @@ impl Op {
     }
 
     fn claimed(op: &OpSpec) -> Result<Self, DeviceError> {
-        Err(op.unclaimed())
+        Ok(match op.name.as_str() {
+            "matmul" => Self::Matmul(Matmul::new(op)?.into()),
+            "softmax" | "log_softmax" | "layer_norm" | "rms_norm" => {
+                Self::Normalize(Normalize::new(op)?.into())
+            }
+            "argmax" => Self::Argmax(Argmax::new(op)?),
+            _ => return Err(op.unclaimed()),
+        })
     }
 
     fn scalars(&self) -> usize {
@@ -66,6 +83,11 @@ impl Op {
             _ => 0,
         }
     }
+}
+
+/// Declines a claimed op whose operands are better served by its decomposition.
+fn decline(op: &OpSpec, operands: &str) -> DeviceError {
+    DeviceError::Unsupported(format!("{} {operands}", op.name))
 }
 
 impl Kernel {
@@ -102,6 +124,9 @@ impl Kernel {
                 Op::Reduce(reduce) => reduce.run(device, inputs, scalars, output),
                 Op::Indexed(indexed) => indexed.run(device, inputs, output),
                 Op::Region(region) => region.run(device, inputs, output),
+                Op::Matmul(matmul) => matmul.run(device, inputs, output)?,
+                Op::Normalize(normalize) => normalize.run(device, inputs, output)?,
+                Op::Argmax(argmax) => argmax.run(device, inputs[0], output),
             }
         }
         Ok(())

@@ -1,0 +1,9 @@
+//! The device against naive references, over seeded random layouts.
+
+mod expressions;
+mod harness;
+mod indexing;
+mod memory;
+mod native;
+mod reductions;
+mod transcendentals;
