@@ -4,14 +4,21 @@
 //! Planning is a plain function of an [`OpSpec`](registry_core::OpSpec) and a [`Target`]. Sizes,
 //! strides and scalars are launch arguments, so a thousand lengths share a handful of sources.
 
+mod codegen;
 mod custom;
 mod launch;
 mod planner;
 mod pool;
+mod primitives;
+mod samples;
+mod schedule;
+mod space;
 mod target;
 
 pub use custom::{CustomPlan, plan_custom};
 pub use launch::{Binding, Launch, ParamSpace, Plan, Resource, ScalarParam, Source};
 pub use planner::plan;
 pub use pool::{Pool, PoolUsage};
+#[doc(hidden)]
+pub use samples::samples;
 pub use target::Target;

@@ -1,6 +1,8 @@
 //! What a device can do, as far as the planner cares.
 
-use registry_core::DType;
+use registry_core::{DType, DeviceError};
+
+use crate::codegen::THREADS;
 
 /// A device's limits and features. Kernels choose by these, never by a device's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +31,9 @@ pub struct Target {
     pub f64: bool,
     /// Whether shaders may use `i64` and `u64`.
     pub i64: bool,
+    /// Whether the compiler keeps to IEEE 754: it never reorders arithmetic or assumes away NaN,
+    /// `fma` is fused, and packing to `f16` rounds to nearest even. WGSL promises none of that.
+    pub strict_floats: bool,
 }
 
 impl Target {
@@ -46,6 +51,7 @@ impl Target {
         f16: false,
         f64: false,
         i64: false,
+        strict_floats: false,
     };
 
     /// Any device that the CUDA backend drives. A binding is a pointer there, and kernels index
@@ -64,6 +70,7 @@ impl Target {
             f16: true,
             f64: true,
             i64: true,
+            strict_floats: true,
         }
     }
 
@@ -75,9 +82,40 @@ impl Target {
 
     pub(crate) fn has(&self, dtype: DType) -> bool {
         match dtype {
-            DType::F64 => self.f64,
+            // WGSL reaches the bits of an `f64` only through a `u64`.
+            DType::F64 => self.f64 && self.i64,
             DType::I64 => self.i64,
             other => DType::ALL.contains(&other),
         }
+    }
+
+    pub(crate) fn require(&self, dtype: DType) -> Result<(), DeviceError> {
+        if self.has(dtype) {
+            Ok(())
+        } else {
+            Err(DeviceError::Unsupported(format!("this device has no {dtype}")))
+        }
+    }
+
+    /// The most bytes that a kernel binds at once. It counts them in 32 bits.
+    pub(crate) fn window_bytes(&self) -> u64 {
+        self.max_binding_bytes.min(1 << 31) / 16 * 16
+    }
+
+    /// Refuses limits under which no cut of the work would fit.
+    pub(crate) fn check(&self) -> Result<(), DeviceError> {
+        let least_binding = self.binding_alignment.saturating_add(256);
+        let lack = if u64::from(self.max_invocations) < THREADS {
+            format!("workgroups of {THREADS} invocations")
+        } else if self.window_bytes() < least_binding {
+            format!("bindings of {least_binding} bytes")
+        } else if self.binding_alignment < 16 || !self.binding_alignment.is_power_of_two() {
+            "a binding alignment that is a power of two from 16".into()
+        } else if self.max_workgroups.contains(&0) {
+            "at least one workgroup along each axis".into()
+        } else {
+            return Ok(());
+        };
+        Err(DeviceError::Unsupported(format!("the kernels need {lack}, which this device lacks")))
     }
 }

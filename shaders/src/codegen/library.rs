@@ -1,0 +1,76 @@
+//! Adds to a kernel the library functions that it calls, and no others.
+//!
+//! A library file holds only comments and functions. Each function starts a line with `fn`, and ends
+//! with a `}` alone on one.
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+
+const FILES: [&str; 7] = [
+    include_str!("../wgsl/library/float.wgsl"),
+    include_str!("../wgsl/library/integer.wgsl"),
+    include_str!("../wgsl/library/convert.wgsl"),
+    include_str!("../wgsl/library/exponential.wgsl"),
+    include_str!("../wgsl/library/logarithm.wgsl"),
+    include_str!("../wgsl/library/trigonometry.wgsl"),
+    include_str!("../wgsl/library/erf.wgsl"),
+];
+
+const STRICT_FILE: &str = include_str!("../wgsl/library/strict.wgsl");
+
+type Library = FxHashMap<&'static str, Function>;
+
+struct Function {
+    text: String,
+    calls: Vec<&'static str>,
+}
+
+static PORTABLE: LazyLock<Library> = LazyLock::new(|| parse(&FILES));
+static STRICT: LazyLock<Library> = LazyLock::new(|| parse(&[&FILES[..], &[STRICT_FILE]].concat()));
+
+/// Of two functions with one name, the later wins.
+fn parse(files: &[&'static str]) -> Library {
+    let mut functions = FxHashMap::default();
+    let mut lines = files.iter().flat_map(|file| file.lines());
+    while let Some(head) = lines.find(|line| line.starts_with("fn ")) {
+        let mut function = Function { text: format!("{head}\n"), calls: Vec::new() };
+        for line in lines.by_ref().take_while(|&line| line != "}") {
+            if !line.trim_start().starts_with("//") {
+                function.text.extend([line, "\n"]);
+                function.calls.extend(calls(line));
+            }
+        }
+        function.text.push_str("}\n");
+        functions.insert(calls(head).next().unwrap_or_default(), function);
+    }
+    functions
+}
+
+/// The names that come just before a parenthesis.
+fn calls(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices('(').map(|(end, _)| {
+        let before = text[..end].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        &text[before.len()..end]
+    })
+}
+
+/// Appends the functions that `wgsl` needs.
+pub(super) fn link(wgsl: &mut String, strict_floats: bool) {
+    let library: &'static Library = if strict_floats { &STRICT } else { &PORTABLE };
+    let mut needed: Vec<&Function> = Vec::new();
+    let need = |needed: &mut Vec<&Function>, name: &str| {
+        if let Some(function) = library.get(name)
+            && !needed.iter().any(|&known| std::ptr::eq(known, function))
+        {
+            needed.push(function);
+        }
+    };
+    calls(wgsl).for_each(|name| need(&mut needed, name));
+    let mut next = 0;
+    while let Some(&function) = needed.get(next) {
+        wgsl.push_str(&function.text);
+        function.calls.iter().for_each(|name| need(&mut needed, name));
+        next += 1;
+    }
+}

@@ -1,0 +1,89 @@
+// The bits of floats, and the operations that must see NaN.
+//
+// A WGSL compiler may assume that no value is NaN or infinite, and may reorder arithmetic. So the
+// library tests bits, never floats, for those, and hides a value wherever its rounding matters.
+
+// `x`, as a value that the compiler knows nothing about.
+fn opaque(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ p.zero);
+}
+
+// The bits of `abs(x)`. They order as the values do, with NaN above infinity.
+fn magnitude_bits(x: f32) -> u32 {
+    return bitcast<u32>(x) & 0x7fffffffu;
+}
+
+fn sign_bit(x: f32) -> u32 {
+    return bitcast<u32>(x) & 0x80000000u;
+}
+
+// `x`, negated if `sign` is the sign bit.
+fn flip_sign(x: f32, sign: u32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ sign);
+}
+
+// The leading 12 bits of `x`. The product of two such values is exact.
+fn upper_half(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) & 0xfffff000u);
+}
+
+fn infinity_f32() -> f32 {
+    return bitcast<f32>(0x7f800000u | p.zero);
+}
+
+fn nan_f32() -> f32 {
+    return bitcast<f32>(0x7fc00000u | p.zero);
+}
+
+fn is_nan_f32(x: f32) -> bool {
+    return magnitude_bits(x) > 0x7f800000u;
+}
+
+fn is_nan_f64(x: f64) -> bool {
+    let bits = words_of(bitcast<u64>(x));
+    return ((bits.y & 0x7fffffffu) | min(bits.x, 1u)) > 0x7ff00000u;
+}
+
+// False if either is NaN. Otherwise true, so it completes a comparison.
+fn ordered_f32(a: f32, b: f32) -> bool {
+    return max(magnitude_bits(a), magnitude_bits(b)) <= 0x7f800000u;
+}
+
+fn ordered_f64(a: f64, b: f64) -> bool {
+    return !(is_nan_f64(a) | is_nan_f64(b));
+}
+
+fn min_f32(a: f32, b: f32) -> f32 {
+    return select(min(a, b), nan_f32(), is_nan_f32(a) | is_nan_f32(b));
+}
+
+fn max_f32(a: f32, b: f32) -> f32 {
+    return select(max(a, b), nan_f32(), is_nan_f32(a) | is_nan_f32(b));
+}
+
+fn min_f64(a: f64, b: f64) -> f64 {
+    return select(select(min(a, b), b, is_nan_f64(b)), a, is_nan_f64(a));
+}
+
+fn max_f64(a: f64, b: f64) -> f64 {
+    return select(select(max(a, b), b, is_nan_f64(b)), a, is_nan_f64(a));
+}
+
+// `1 / x` for a positive `x` of moderate size, without the branch of an IEEE division.
+fn reciprocal(x: f32) -> f32 {
+    let root = inverseSqrt(x);
+    let guess = root * root;
+    return fma(guess, opaque(fma(-x, guess, 1.0)), guess);
+}
+
+// `2^n`, for `n` from -126 to 127.
+fn power_of_two(n: i32) -> f32 {
+    return bitcast<f32>((n + 127) << 23u);
+}
+
+// `x * 2^n` for an `x` near 1, where the result may overflow or be subnormal.
+fn scale_f32(x: f32, n: i32) -> f32 {
+    let whole = clamp(n, -200, 200);
+    let part = whole >> 1u;
+    return opaque(x * power_of_two(part)) * power_of_two(whole - part);
+}
