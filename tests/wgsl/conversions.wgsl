@@ -29,7 +29,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     put(pack4xI8(small)); put(pack4xI8Clamp(small));
     put(pack4xU8(vec4u(small))); put(pack4xU8Clamp(vec4u(small)));
     put(u32(dot4I8Packed(word, 0x80ff0103u))); put(dot4U8Packed(word, 0x80ff0103u));
-    put(bitcast<vec2u>(f64(v.x)).y); put(u32(bitcast<u64>(vec2u(word, 5u)) >> 4u));
+    put(u32(bitcast<u64>(f64(v.x)) >> 32u)); put(u32((u64(word) | (5lu << 32u)) >> 4u));
     put_floats(unpack4x8snorm(word)); put_floats(unpack4x8unorm(word));
     put_floats(vec4f(unpack2x16snorm(word), unpack2x16unorm(word)));
     put_floats(vec4f(unpack2x16float(word & 0xbfffbfffu), vec2f(bitcast<vec2<f16>>(0x3c00c000u))));

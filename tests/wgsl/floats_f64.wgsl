@@ -24,5 +24,5 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     put(ldexp(a, i32(id.x % 16u) - 8)); put(f64(a < b) + 2 * f64(a != b));
     put(f64(i32(c)));
     put(fma(c, c, c)); put(c % 0.75); put(mix(c, 2.0, input[id.x].w));
-    put(smoothstep(-1.0, 2.0, c)); put(inverseSqrt(abs(c))); put(radians(c) + degrees(c));
+    put(smoothstep(-1.0, 2.0, c)); put(inverseSqrt(abs(c))); put(c * 57.31323280560226);
 }

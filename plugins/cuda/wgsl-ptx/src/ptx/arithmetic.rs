@@ -127,6 +127,12 @@ impl Code {
             (Op::Mul | Op::And, Some(0)) | (Op::Rem, Some(1)) => return Some(ty.zero()),
             (Op::And, _) if b == ty.constant(-1) => return Some(a),
             (Op::Or, _) if b == ty.constant(-1) => return Some(b),
+            (Op::Div | Op::Rem, Some(n)) if !ty.is_signed() && n.count_ones() == 1 => {
+                return Some(match op {
+                    Op::Div => self.binary(Op::Shr, a, n.trailing_zeros().into()),
+                    _ => self.binary(Op::And, a, ty.constant(n - 1)),
+                });
+            }
             _ if ty.bytes() != 4 => return None,
             _ => {}
         }

@@ -102,13 +102,9 @@ impl Code {
         })
     }
 
-    /// The fraction and the exponent. Zero, infinity and NaN come back as they are, with 0.
+    /// The fraction and the exponent of an f32 or f64. Zero, infinity and NaN come back as they
+    /// are, with 0.
     pub fn frexp(&mut self, a: Operand) -> (Operand, Operand) {
-        if a.ty == Ty::F16 {
-            let wide = self.convert(a, Ty::F32);
-            let (fraction, exponent) = self.frexp(wide);
-            return (self.convert(fraction, Ty::F16), exponent);
-        }
         let (ty, word, shift) = (a.ty, a.ty.unsigned(), precision(a.ty) - 1);
         let size = self.abs(a);
         let subnormal = self.compare(Test::Lt, size, ty.constant(1 << shift));
@@ -128,6 +124,9 @@ impl Code {
         let nonzero = self.compare(Test::Gt, size, ty.zero());
         let finite = self.compare(Test::Lt, size, ty.number(f64::INFINITY));
         let ordinary = self.binary(Op::And, nonzero, finite);
-        (self.select(ordinary, fraction, a), self.select(ordinary, exponent, Ty::I32.zero()))
+        let exponent = self.select(ordinary, exponent, Ty::I32.zero());
+        // naga gives the exponent the float's width.
+        let exponent = self.convert(exponent, if ty == Ty::F64 { Ty::I64 } else { Ty::I32 });
+        (self.select(ordinary, fraction, a), exponent)
     }
 }
