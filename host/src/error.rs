@@ -99,6 +99,21 @@ fn did_you_mean(nearest: &Option<String>) -> String {
 }
 
 impl Error {
+    #[cold]
+    pub(crate) fn shape(op: &str, problem: impl Into<String>) -> Self {
+        Self::Shape { op: op.to_owned(), problem: problem.into() }
+    }
+
+    #[cold]
+    pub(crate) fn dtype(op: &str, problem: impl Into<String>) -> Self {
+        Self::DType { op: op.to_owned(), problem: problem.into() }
+    }
+
+    #[cold]
+    pub(crate) fn argument(op: &str, problem: impl Into<String>) -> Self {
+        Self::Argument { op: op.to_owned(), problem: problem.into() }
+    }
+
     /// Why the device is unavailable, if that is the error.
     pub fn reason(&self) -> Option<&Reason> {
         match self {

@@ -1,26 +1,39 @@
 //! Finds what can compute on a machine, says why the rest can't, and runs kernels on it.
 
+mod attrs;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod custom;
 mod device;
 mod discovery;
 mod error;
+mod graph;
 mod linked;
+mod ops;
 mod options;
 mod plugins;
+mod program;
 mod registry;
 mod report;
 mod select;
+mod tensor;
 mod text;
 mod worker;
 
-pub use device::Device;
+pub use attrs::{AttrValue, Attrs};
+pub use custom::CustomKernel;
+pub use device::{Device, HostMemory, Support};
+pub use graph::Graph;
+pub use half::{bf16, f16};
+pub use ops::{Attribute, Op, ops};
+pub use registry_core::ext::Metrics;
+pub use tensor::{Element, Tensor};
 pub use error::{Error, Result};
 pub use options::OpenOptions;
 pub use registry::{Registry, RegistryBuilder};
 pub use registry_core::{
-    BackendEntry, BackendFactory, Cause, DType, DeviceError, DeviceType, Execution, Identity,
+    BackendEntry, BackendFactory, Cause, DType, DeviceError, DeviceType, Execution, Faults, Identity,
     Isolation, MemKind, Reason, Source, Status, link_backend,
 };
 pub use report::{PhysicalDevice, Report, Selected};

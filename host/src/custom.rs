@@ -1,0 +1,249 @@
+//! Kernels that the application writes.
+
+use std::sync::Arc;
+
+use registry_core::{DType, DeviceError};
+
+use crate::device::{Key, Request};
+use crate::ops::check_shape;
+use crate::program::{Builder, Named, Val};
+use crate::{AttrValue, Attrs, Device, Element, Error, Result, Tensor};
+
+const WGSL: &str = "wgsl";
+const PTX: &str = "ptx";
+const STABLEHLO: &str = "stablehlo";
+
+/// A kernel's source, and how to launch it. It also works inside a [`Graph`](crate::Graph).
+///
+/// One WGSL source runs on wgpu and on cuda. Its storage bindings in group 0 are the inputs and
+/// then the outputs, and its scalars fill a `var<uniform>` at the binding after those.
+///
+/// ```no_run
+/// # use registry_host::{CustomKernel, DType};
+/// # let device = registry_host::Registry::new().open("gpu")?;
+/// let scale = CustomKernel::wgsl(
+///     "@group(0) @binding(0) var<storage> x: array<f32>;
+///      @group(0) @binding(1) var<storage, read_write> y: array<f32>;
+///      @group(0) @binding(2) var<uniform> factor: f32;
+///      @compute @workgroup_size(64)
+///      fn main(@builtin(global_invocation_id) id: vec3<u32>) {
+///          if id.x < arrayLength(&y) { y[id.x] = x[id.x] * factor; }
+///      }",
+/// );
+/// let x = device.upload(&[1.0f32, 2.0, 3.0], [3])?;
+/// let y = scale.output(DType::F32, [3]).scalar(10.0f32).run(&device, &[&x])?;
+/// assert_eq!(y[0].to_vec::<f32>()?, [10.0, 20.0, 30.0]);
+/// # Ok::<(), registry_host::Error>(())
+/// ```
+///
+/// The device keeps what it has compiled, so making the same kernel again is cheap, and cloning one
+/// is cheaper.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CustomKernel {
+    name: String,
+    source: Option<Arc<[u8]>>,
+    attrs: Attrs,
+    outputs: Vec<(DType, Vec<usize>)>,
+    zeroed: bool,
+    /// The bits and the size of each.
+    scalars: Vec<(u64, usize)>,
+}
+
+impl CustomKernel {
+    fn new(name: &str, source: Option<&[u8]>) -> Self {
+        let (name, source) = (name.to_owned(), source.map(Arc::from));
+        Self { name, source, attrs: Attrs::new(), outputs: Vec::new(), zeroed: true, scalars: Vec::new() }
+    }
+
+    /// A WGSL compute shader, for wgpu and cuda. It keeps its bounds checks on both.
+    pub fn wgsl(source: &str) -> Self {
+        Self::new(WGSL, Some(source.as_bytes()))
+    }
+
+    /// A PTX module, for cuda. Its parameters are a pointer for each input and output, then the
+    /// scalars. It needs [`workgroups`](Self::workgroups) and
+    /// [`workgroup_size`](Self::workgroup_size).
+    ///
+    /// # Safety
+    ///
+    /// Nothing checks what the kernel does. Each time it runs, it must take the parameters that it
+    /// is given, read only its tensors, and write only its outputs.
+    pub unsafe fn ptx(source: &str) -> Self {
+        Self::new(PTX, Some(source.as_bytes()))
+    }
+
+    /// A StableHLO module in text form, for pjrt. `@main` says what the inputs and outputs are.
+    pub fn stablehlo(source: &str) -> Self {
+        Self::new(STABLEHLO, Some(source.as_bytes()))
+    }
+
+    /// A backend's own op with a binary attachment, such as a vendor's precompiled model. The
+    /// backend says what the outputs are. Without an attachment, [`Device::run`] is enough.
+    pub fn with_attachment(op: &str, attrs: Attrs, attachment: &[u8]) -> Result<Self> {
+        Ok(Self { source: Some(attachment.into()), ..Self::backend_op(op, attrs)? })
+    }
+
+    pub(crate) fn backend_op(op: &str, attrs: Attrs) -> Result<Self> {
+        // Backends trust the host to have checked the operands of these.
+        let reserved = [WGSL, PTX, STABLEHLO, "reduce", "update"].contains(&op) || crate::Op::find(op).is_some();
+        if reserved {
+            return Err(Error::argument(op, "the name is reserved, and is not an op of a backend's own"));
+        }
+        Ok(Self { attrs, ..Self::new(op, None) })
+    }
+
+    fn with(mut self, name: &'static str, value: impl Into<AttrValue>) -> Self {
+        self.attrs = self.attrs.with(name, value);
+        self
+    }
+
+    /// Names the entry point, where the source has several.
+    pub fn entry(self, name: &str) -> Self {
+        self.with("entry", name)
+    }
+
+    /// Adds an output of a WGSL or PTX kernel. It starts as zeros.
+    pub fn output(mut self, dtype: DType, shape: impl AsRef<[usize]>) -> Self {
+        self.outputs.push((dtype, shape.as_ref().to_vec()));
+        self
+    }
+
+    /// Says that the kernel writes every element of its outputs, which saves zeroing them. An
+    /// element that it skips holds an unspecified value.
+    pub fn overwrites_outputs(mut self) -> Self {
+        self.zeroed = false;
+        self
+    }
+
+    /// Adds a scalar argument. WGSL takes `f32`, `i32` and `u32`; PTX also `f64` and `i64`.
+    pub fn scalar<T: Element>(mut self, value: T) -> Self {
+        let bits = match *bytemuck::bytes_of(&value) {
+            [a, b, c, d] => u32::from_ne_bytes([a, b, c, d]).into(),
+            ref other => other.try_into().map_or(0, u64::from_ne_bytes),
+        };
+        self.scalars.push((bits, T::DTYPE.size()));
+        self
+    }
+
+    /// Launches this many workgroups along each axis.
+    pub fn workgroups(self, counts: [u32; 3]) -> Self {
+        self.with("workgroups", counts)
+    }
+
+    /// Launches enough workgroups of a WGSL kernel for this many invocations along each axis. The
+    /// default is one for each element of the first output, along x.
+    pub fn invocations(self, counts: [u32; 3]) -> Self {
+        self.with("invocations", counts)
+    }
+
+    /// The threads in each workgroup of a PTX kernel.
+    pub fn workgroup_size(self, size: [u32; 3]) -> Self {
+        self.with("workgroup_size", size)
+    }
+
+    /// The dynamic shared memory of a PTX kernel.
+    pub fn shared_bytes(self, bytes: u32) -> Self {
+        self.with("shared_bytes", bytes)
+    }
+
+    /// Queues the kernel, and returns its outputs.
+    pub fn run(&self, device: &Device, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        let outputs = device.perform(Request::Custom(self), inputs, 0);
+        outputs.map(|outputs| outputs.into_vec()).map_err(|error| match (error.device_error(), self.runs_on()) {
+            (Some(DeviceError::Unsupported(why)), Some(kinds)) => {
+                device.error(DeviceError::Unsupported(format!("{why} ({} kernels run on {kinds})", self.name)))
+            }
+            _ => error,
+        })
+    }
+
+    fn runs_on(&self) -> Option<&'static str> {
+        match self.name.as_str() {
+            WGSL => Some("wgpu and cuda"),
+            PTX => Some("cuda"),
+            STABLEHLO => Some("pjrt"),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn attrs(&self) -> &Attrs {
+        &self.attrs
+    }
+
+    pub(crate) fn write_key(&self, key: &mut Key) {
+        key.text(&self.name);
+        // A plan holds the source that it was made from, so the address isn't reused meanwhile.
+        key.word(self.source.as_ref().map_or(0, |source| source.as_ptr().addr() as u64));
+        key.attrs(&self.attrs);
+        key.word((self.outputs.len() as u64) << 1 | u64::from(self.zeroed));
+        for (dtype, shape) in &self.outputs {
+            key.word(*dtype as u64);
+            key.list(shape.iter().map(|&extent| extent as u64));
+        }
+        key.list(self.scalars.iter().map(|scalar| scalar.0));
+        key.list(self.scalars.iter().map(|scalar| scalar.1 as u64));
+    }
+
+    pub(crate) fn lower(&self, b: &Builder<'_>, operands: &[Val]) -> Result<Vec<Val>> {
+        if let Some(empty) = operands.iter().find(|val| val.is_empty()) {
+            return Err(b.shape_error(format!("it can't take the empty tensor {:?}", empty.shape())));
+        }
+        let mut inputs = operands.iter().map(|val| b.packed(val)).collect::<Result<Vec<_>>>()?;
+        let given = operands.len() - self.attrs.tensors().count();
+        let scalars = self.scalars.iter().map(|scalar| scalar.0).collect();
+        let launched = matches!(self.name.as_str(), WGSL | PTX);
+        let attrs = if launched { self.launch_attrs(b)? } else { self.attrs.clone() };
+        let named = Named {
+            name: self.name.clone(),
+            attrs: attrs.resolve(given).map(|(name, value)| (name.to_owned(), value)).collect(),
+            attachment: self.source.clone(),
+            finds_outputs: !launched,
+        };
+        let declared = if launched {
+            self.outputs.clone()
+        } else {
+            b.outputs_of(&named, &inputs)?.into_iter().map(|output| (output.dtype, output.shape)).collect()
+        };
+        if declared.is_empty() {
+            return Err(b.argument_error("it has no output"));
+        }
+        let mut outputs = Vec::new();
+        for (dtype, shape) in &declared {
+            if check_shape(&self.name, shape)? == 0 && launched {
+                return Err(b.shape_error(format!("it can't write the empty output {shape:?}")));
+            }
+            let zeroed = launched && self.zeroed;
+            outputs.push((*dtype, &shape[..], zeroed.then_some(inputs.len())));
+            if zeroed {
+                inputs.push(b.zeros(*dtype, shape)?);
+            }
+        }
+        b.named(named, inputs, &outputs, scalars)
+    }
+
+    /// The attributes of a WGSL or PTX launch, with the defaults filled in.
+    fn launch_attrs(&self, b: &Builder<'_>) -> Result<Attrs> {
+        let sizes: Vec<usize> = self.scalars.iter().map(|scalar| scalar.1).collect();
+        let allowed: &[usize] = if self.name == PTX { &[4, 8] } else { &[4] };
+        if let Some(size) = sizes.iter().find(|size| !allowed.contains(size)) {
+            return Err(b.dtype_error(format!("it can't take a scalar of {size} bytes")));
+        }
+        let has = |name: &str| self.attrs.0.iter().any(|(known, _)| known == name);
+        let attrs = self.attrs.clone();
+        if self.name == PTX {
+            return Ok(attrs.with("scalar_sizes", sizes));
+        }
+        let attrs = attrs.with("scalars", sizes.len());
+        match self.outputs.first() {
+            Some((_, shape)) if !has("workgroups") && !has("invocations") => {
+                Ok(attrs.with("invocations", [check_shape(WGSL, shape)?, 1, 1]))
+            }
+            _ => Ok(attrs),
+        }
+    }
+}

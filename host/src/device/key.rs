@@ -1,0 +1,66 @@
+//! What a plan is cached under: everything that it depends on, as words.
+
+use registry_core::Attr;
+use smallvec::SmallVec;
+
+use crate::attrs::Value;
+use crate::device::Storage;
+use crate::tensor::layout::Layout;
+use crate::Attrs;
+
+/// Each part begins with its length or kind, so two different requests never give the same words.
+#[derive(Default)]
+pub(crate) struct Key(SmallVec<[u64; 32]>);
+
+impl Key {
+    pub fn words(&self) -> &[u64] {
+        &self.0
+    }
+
+    #[inline]
+    pub fn word(&mut self, word: u64) {
+        self.0.push(word);
+    }
+
+    pub fn list(&mut self, words: impl ExactSizeIterator<Item = u64>) {
+        self.word(words.len() as u64);
+        self.0.extend(words);
+    }
+
+    pub fn text(&mut self, text: &str) {
+        self.word(text.len() as u64);
+        let pack = |bytes: &[u8]| bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        self.0.extend(text.as_bytes().chunks(8).map(pack));
+    }
+
+    #[inline]
+    pub fn operand(&mut self, storage: &Storage, layout: &Layout) {
+        let kind = (layout.rank() as u64) << 8 | storage.buffer.dtype() as u64;
+        self.0.extend_from_slice(&[kind, storage.buffer.capacity() as u64, layout.offset as u64]);
+        for (&extent, &stride) in layout.shape.iter().zip(&layout.strides) {
+            self.0.extend_from_slice(&[extent as u64, stride as u64]);
+        }
+    }
+
+    pub fn attrs(&mut self, attrs: &Attrs) {
+        self.word(attrs.0.len() as u64);
+        for (name, value) in &attrs.0 {
+            self.text(name);
+            match &value.0 {
+                Value::Fixed(Attr::Bool(value)) => self.0.extend([0, u64::from(*value)]),
+                Value::Fixed(Attr::Int(value)) => self.0.extend([1, *value as u64]),
+                Value::Fixed(Attr::Float(value)) => self.0.extend([2, value.to_bits()]),
+                Value::Fixed(Attr::Ints(list)) => {
+                    self.word(3);
+                    self.list(list.iter().map(|&item| item as u64));
+                }
+                Value::Fixed(Attr::Text(text)) => {
+                    self.word(4);
+                    self.text(text);
+                }
+                // A tensor is keyed with the inputs, and callers can't make any other kind.
+                Value::Tensor(_) | Value::Fixed(_) => self.word(5),
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! An open device.
+
+mod key;
+mod memory;
+mod request;
+mod run;
+mod wait;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use memory::HostMemory;
+pub(crate) use memory::{CHUNK_BYTES, Storage};
+use registry_core::ext::Metrics;
+use registry_core::loader::DeviceHandle;
+use registry_core::{BackendEntry, DType, DeviceError};
+pub(crate) use key::Key;
+pub(crate) use request::Request;
+pub use run::Support;
+
+use crate::program::{KernelCache, PlanCache};
+use crate::{Error, OpenOptions, Result};
+
+/// An open device: one in-order queue, and the memory of its tensors.
+///
+/// Clones share the device, and any thread may use it. It closes when the last clone and the last
+/// of its tensors are dropped. Two devices are equal if one is a clone of the other.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    entry: BackendEntry,
+    handle: DeviceHandle,
+    budget: Option<memory::Budget>,
+    kernels: KernelCache,
+    plans: PlanCache,
+}
+
+impl Device {
+    pub(crate) fn new(entry: BackendEntry, handle: DeviceHandle, options: &OpenOptions) -> Self {
+        Self(Arc::new(Shared {
+            entry,
+            handle,
+            budget: options.memory_limit.map(memory::Budget::new),
+            kernels: KernelCache::new(),
+            plans: PlanCache::new(),
+        }))
+    }
+
+    pub(crate) fn handle(&self) -> &DeviceHandle {
+        &self.0.handle
+    }
+
+    pub(crate) fn kernels(&self) -> &KernelCache {
+        &self.0.kernels
+    }
+
+    /// The route that this device was opened through, as discovery reported it.
+    pub fn entry(&self) -> &BackendEntry {
+        &self.0.entry
+    }
+
+    /// That route's id, such as `cuda:0`.
+    pub fn id(&self) -> &str {
+        &self.0.entry.id
+    }
+
+    /// The device's current figures. Those that its backend doesn't report are `None`.
+    pub fn metrics(&self) -> Result<Metrics> {
+        match self.handle().sample() {
+            Err(DeviceError::Unsupported(_)) => Ok(Metrics::default()),
+            sample => sample.map_err(|error| self.error(error)),
+        }
+    }
+
+    /// Gives the memory of dropped tensors back to the driver.
+    pub fn trim(&self) -> Result<()> {
+        // Kernels may hold scratch memory of their own.
+        self.0.plans.clear();
+        self.0.kernels.clear();
+        self.handle().trim().map_err(|error| self.error(error))
+    }
+
+    #[cold]
+    pub(crate) fn error(&self, error: DeviceError) -> Error {
+        Error::Device { device: self.id().to_owned(), error }
+    }
+
+    pub(crate) fn require(&self, dtype: DType) -> Result<()> {
+        if self.entry().dtypes.contains(&dtype) {
+            return Ok(());
+        }
+        Err(Error::MissingDType { device: self.id().to_owned(), dtype })
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({})", self.id())
+    }
+}

@@ -1,0 +1,261 @@
+//! One call of an op, as its decomposition reads it.
+
+use std::ops::Deref;
+
+use registry_core::{Attr, DType, Faults};
+
+use super::{Op, Types};
+use crate::program::{Builder, Number, Term, Val};
+use crate::tensor::layout::{Shape, broadcast_shapes};
+use crate::{Error, Result};
+
+/// An op's inputs and attributes. It derefs to the [`Builder`] that its steps go to.
+pub(super) struct Call<'a> {
+    pub builder: &'a Builder<'a>,
+    pub op: &'a Op,
+    /// The inputs, then the attributes that are tensors.
+    pub operands: &'a [Val],
+    pub inputs: &'a [Val],
+    /// Those given, and the defaults of the rest.
+    pub attrs: Vec<(&'static str, Attr)>,
+}
+
+impl<'a> Deref for Call<'a> {
+    type Target = Builder<'a>;
+
+    fn deref(&self) -> &Builder<'a> {
+        self.builder
+    }
+}
+
+impl<'a> Call<'a> {
+    /// The first `N` inputs, which are the op's data and share a dtype.
+    pub fn data<const N: usize>(&self) -> Result<[&'a Val; N]> {
+        self.shared_dtype(&self.inputs[..N])?;
+        Ok(std::array::from_fn(|position| &self.inputs[position]))
+    }
+
+    /// The one dtype of `data`, if the op takes it.
+    pub fn shared_dtype<'v>(&self, data: impl IntoIterator<Item = &'v Val>) -> Result<DType> {
+        let dtypes: Vec<DType> = data.into_iter().map(|val| val.dtype).collect();
+        let first = dtypes[0];
+        if let Some(other) = dtypes.iter().find(|&&other| other != first) {
+            return Err(self.dtype_error(format!("the inputs mix {first} and {other}: `cast` them to one dtype")));
+        }
+        match self.op.types {
+            types if types.allow(first) => Ok(first),
+            Types::Floats => Err(self.dtype_error(format!("it takes floats, not {first}: `cast` first"))),
+            _ => Err(self.dtype_error(format!("it takes numbers, not {first}: `cast` first"))),
+        }
+    }
+
+    /// Checks that `val` can hold indices.
+    pub fn indices(&self, name: &str, val: &'a Val) -> Result<&'a Val> {
+        match val.dtype {
+            DType::I32 | DType::U32 | DType::I64 => Ok(val),
+            other => Err(self.dtype_error(format!("{name} must be i32, u32 or i64, not {other}: `cast` first"))),
+        }
+    }
+
+    /// The shape that all of `shapes` broadcast to.
+    pub fn broadcast_all<'s>(&self, shapes: impl IntoIterator<Item = &'s [usize]>) -> Result<Shape> {
+        shapes.into_iter().try_fold(Shape::new(), |so_far, shape| {
+            broadcast_shapes(&so_far, shape)
+                .ok_or_else(|| self.shape_error(format!("the shapes {so_far:?} and {shape:?} don't broadcast")))
+        })
+    }
+
+    pub fn expect_shape(&self, name: &str, val: &Val, shape: &[usize]) -> Result<()> {
+        if val.shape() == shape {
+            return Ok(());
+        }
+        Err(self.shape_error(format!("{name} has the shape {:?}, but must have {shape:?}", val.shape())))
+    }
+
+    pub fn expect_rank(&self, name: &str, val: &Val, fewest: usize) -> Result<()> {
+        if val.rank() >= fewest {
+            return Ok(());
+        }
+        Err(self.shape_error(format!("{name} has the shape {:?}, but needs at least {fewest} axes", val.shape())))
+    }
+
+    /// The one output of `f` on the first `N` inputs, broadcast together.
+    pub fn elementwise<'c, const N: usize>(&'c self, f: impl FnOnce([Term<'c>; N]) -> Term<'c>) -> Result<Vec<Val>> {
+        let inputs = self.data::<N>()?;
+        let shape = self.broadcast_all(inputs.map(Val::shape))?;
+        let term = f(inputs.map(|input| self.load(input)));
+        let dtype = if term.dtype == DType::Bool { DType::Bool } else { inputs[0].dtype };
+        Ok(vec![self.store(dtype, &shape, term)?])
+    }
+
+    pub fn attr(&self, name: &str) -> Option<&Attr> {
+        self.attrs.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
+    }
+
+    fn wrong(&self, name: &str, expected: &str) -> Error {
+        let given = match self.attr(name) {
+            None => return self.argument_error(format!("it needs the attribute `{name}`, {expected}")),
+            Some(Attr::Bool(value)) => value.to_string(),
+            Some(Attr::Int(value)) => value.to_string(),
+            Some(Attr::Float(value)) => format!("{value:?}"),
+            Some(Attr::Ints(list)) => format!("{list:?}"),
+            Some(Attr::Text(text)) => format!("{text:?}"),
+            Some(_) => "a tensor".to_owned(),
+        };
+        self.argument_error(format!("`{name}` must be {expected}, not {given}"))
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool> {
+        match self.attr(name) {
+            Some(Attr::Bool(value)) => Ok(*value),
+            _ => Err(self.wrong(name, "true or false")),
+        }
+    }
+
+    pub fn int(&self, name: &str) -> Result<i64> {
+        match self.attr(name) {
+            Some(Attr::Int(value)) => Ok(*value),
+            _ => Err(self.wrong(name, "an integer")),
+        }
+    }
+
+    pub fn at_least(&self, name: &str, least: usize) -> Result<usize> {
+        let value = self.int(name).ok().and_then(|value| usize::try_from(value).ok());
+        value.filter(|&value| value >= least).ok_or_else(|| self.wrong(name, &format!("an integer of {least} or more")))
+    }
+
+    pub fn number(&self, name: &str) -> Result<Number> {
+        match self.attr(name) {
+            Some(Attr::Int(value)) => Ok(Number::Int(*value)),
+            Some(Attr::Float(value)) => Ok(Number::Float(*value)),
+            Some(Attr::Bool(value)) => Ok(Number::Int((*value).into())),
+            _ => Err(self.wrong(name, "a number")),
+        }
+    }
+
+    pub fn float(&self, name: &str) -> Result<f64> {
+        self.number(name).map(Number::to_f64)
+    }
+
+    /// A number that `allowed`, which `expected` describes, accepts.
+    pub fn float_where(&self, name: &str, expected: &str, allowed: impl Fn(f64) -> bool) -> Result<f64> {
+        Some(self.float(name)?).filter(|&value| allowed(value)).ok_or_else(|| self.wrong(name, expected))
+    }
+
+    /// A number that an element of `dtype` holds without more than rounding.
+    pub fn element(&self, name: &str, dtype: DType) -> Result<Number> {
+        let range = match dtype {
+            DType::I32 => f64::from(i32::MIN)..=i32::MAX.into(),
+            DType::I64 => i64::MIN as f64..=i64::MAX as f64,
+            DType::U32 => 0.0..=u32::MAX.into(),
+            DType::U8 => 0.0..=255.0,
+            DType::Bool => 0.0..=1.0,
+            _ => return self.number(name),
+        };
+        self.float_where(name, &format!("a value of {dtype}"), |value| range.contains(&value) && value.fract() == 0.0)?;
+        self.number(name)
+    }
+
+    /// A list of integers, of which one alone needs no brackets.
+    pub fn ints(&self, name: &str) -> Result<Vec<i64>> {
+        match self.attr(name) {
+            Some(Attr::Int(value)) => Ok(vec![*value]),
+            Some(Attr::Ints(list)) => Ok(list.clone()),
+            _ => Err(self.wrong(name, "a list of integers")),
+        }
+    }
+
+    /// `count` integers of `least` or more, of which one stands for all.
+    pub fn sizes(&self, name: &str, count: usize, least: usize) -> Result<Shape> {
+        let list = self.ints(name)?;
+        let list = if list.len() == 1 { vec![list[0]; count] } else { list };
+        let size = |&value: &i64| usize::try_from(value).ok().filter(|&size| size >= least);
+        let sizes = list.iter().map(size).collect::<Option<Shape>>().filter(|sizes| sizes.len() == count);
+        sizes.ok_or_else(|| self.wrong(name, &format!("one or {count} integers of {least} or more")))
+    }
+
+    pub fn shape(&self, name: &str) -> Result<Shape> {
+        let shape = self.ints(name)?.into_iter().map(|extent| usize::try_from(extent).ok());
+        let shape = shape.collect::<Option<Shape>>().ok_or_else(|| self.wrong(name, "a shape"))?;
+        super::check_shape(self.op.name, &shape)?;
+        Ok(shape)
+    }
+
+    pub fn text(&self, name: &str) -> Result<String> {
+        match self.attr(name) {
+            Some(Attr::Text(text)) => Ok(text.clone()),
+            Some(Attr::Int(value)) => Ok(value.to_string()),
+            Some(Attr::Float(value)) => Ok(value.to_string()),
+            _ => Err(self.wrong(name, "text")),
+        }
+    }
+
+    pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
+        let text = self.text(name).unwrap_or_default();
+        let found = choices.iter().find(|choice| choice.eq_ignore_ascii_case(&text));
+        found.copied().ok_or_else(|| self.wrong(name, &format!("one of {}", choices.join(", "))))
+    }
+
+    pub fn dtype(&self, name: &str) -> Result<DType> {
+        let names: Vec<&str> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
+        DType::from_name(self.choice(name, &names)?).ok_or_else(|| self.wrong(name, "a dtype"))
+    }
+
+    /// The attribute, if it is a 0-d tensor.
+    pub fn tensor(&self, name: &str) -> Option<&'a Val> {
+        match self.attr(name) {
+            Some(Attr::Input(position)) => self.operands.get(*position),
+            _ => None,
+        }
+    }
+
+    /// A number or 0-d tensor as a term of `dtype`.
+    pub fn number_term(&self, name: &str, dtype: DType) -> Result<Term<'_>> {
+        match self.tensor(name) {
+            Some(val) => Ok(self.raw(val).cast(dtype)),
+            None => Ok(self.scalar(dtype, self.number(name)?)),
+        }
+    }
+
+    /// A 0-d tensor of indices, raising a fault unless it lies in `0..=most`.
+    pub fn bounded(&self, position: &Val, most: usize) -> Term<'_> {
+        let position = self.raw(position);
+        position.require(position.ge(0.0) & position.le(position.scalar(most)), Faults::INDEX_OUT_OF_RANGE)
+    }
+
+    /// The narrowest signed type that counts to `count`.
+    pub fn index_type(count: usize) -> DType {
+        if i32::try_from(count).is_ok() { DType::I32 } else { DType::I64 }
+    }
+
+    fn resolve_axis(&self, axis: i64, rank: usize) -> Result<usize> {
+        let resolved = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok();
+        let out_of_range = || self.shape_error(format!("axis {axis} is out of range for a tensor of {rank} axes"));
+        resolved.filter(|&axis| axis < rank).ok_or_else(out_of_range)
+    }
+
+    /// The attribute `axis`, counted from the front.
+    pub fn axis(&self, rank: usize) -> Result<usize> {
+        self.resolve_axis(self.int("axis")?, rank)
+    }
+
+    /// The attribute `axes`, counted from the front.
+    pub fn axes(&self, rank: usize) -> Result<Vec<usize>> {
+        match self.attr("axes") {
+            Some(Attr::Text(text)) if text == "all" => Ok((0..rank).collect()),
+            _ => self.distinct_axes("axes", rank),
+        }
+    }
+
+    pub fn distinct_axes(&self, name: &str, rank: usize) -> Result<Vec<usize>> {
+        let mut axes = Vec::new();
+        for axis in self.ints(name)? {
+            let axis = self.resolve_axis(axis, rank)?;
+            if axes.contains(&axis) {
+                return Err(self.argument_error(format!("`{name}` has axis {axis} twice")));
+            }
+            axes.push(axis);
+        }
+        Ok(axes)
+    }
+}

@@ -1,0 +1,79 @@
+//! A view of a program's value.
+
+use registry_core::DType;
+
+use super::ValueId;
+use crate::tensor::layout::Layout;
+use crate::{Error, Result};
+
+/// What a tensor is while a program is built.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Val {
+    pub value: ValueId,
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+impl Val {
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    pub fn rank(&self) -> usize {
+        self.layout.rank()
+    }
+
+    pub fn len(&self) -> usize {
+        self.layout.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.layout.is_empty()
+    }
+
+    pub fn with(&self, layout: Layout) -> Self {
+        Self { value: self.value, dtype: self.dtype, layout }
+    }
+
+    pub fn permute(&self, order: &[usize]) -> Self {
+        self.with(self.layout.permute(order))
+    }
+
+    /// Swaps the last two axes.
+    pub fn transposed(&self) -> Self {
+        let mut order: Vec<usize> = (0..self.rank()).collect();
+        order.swap(self.rank() - 2, self.rank() - 1);
+        self.permute(&order)
+    }
+
+    pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Self {
+        self.with(self.layout.narrow(axis, start, len, 1))
+    }
+
+    pub fn reversed(&self, axis: usize) -> Self {
+        let len = self.shape()[axis];
+        self.with(self.layout.narrow(axis, len.saturating_sub(1), len, -1))
+    }
+
+    pub fn insert_axis(&self, axis: usize) -> Self {
+        self.with(self.layout.insert_axis(axis))
+    }
+
+    /// Drops `axes`, which have length 1.
+    pub fn without_axes(&self, axes: &[usize]) -> Self {
+        self.permute(&(0..self.rank()).filter(|axis| !axes.contains(axis)).collect::<Vec<_>>())
+    }
+
+    /// Checks that `new` can take the place of `old`.
+    pub fn check_state(op: &str, old: &[Self], new: &[Self]) -> Result<()> {
+        let kinds = |vals: &[Self]| -> Vec<String> {
+            vals.iter().map(|val| format!("{}{:?}", val.dtype, val.shape())).collect()
+        };
+        let (old, new) = (kinds(old), kinds(new));
+        if old == new {
+            return Ok(());
+        }
+        let (old, new) = (old.join(", "), new.join(", "));
+        Err(Error::shape(op, format!("state keeps its dtypes and shapes, but {old} would become {new}")))
+    }
+}
