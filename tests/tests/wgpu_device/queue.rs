@@ -3,8 +3,8 @@
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
-use registry_core::DType;
 use registry_core::ext::{GraphSpec, Slot, Step};
+use registry_core::{DType, DeviceError, Faults, OpSpec, OperandSpec, Primitive};
 
 use crate::rig::{add, add_op, calls, custom, download, on_gpu, open, run, set, upload};
 
@@ -150,5 +150,31 @@ fn threads_share_a_device_and_open_their_own() {
                 });
             }
         });
+    });
+}
+
+#[test]
+fn a_fault_outlives_a_timeout_and_is_reported_once() {
+    on_gpu(&[], |factory| {
+        let device = open(&factory);
+        let words = |len| OperandSpec::contiguous(DType::U32, &[len]);
+        let op =
+            OpSpec::of_primitive(Primitive::Gather { axis: 0 }, vec![words(3), words(2)], words(2));
+        let gather = device.prepare(&op).unwrap().kernel;
+        let (data, y) = (upload(&device, &[10, 20, 30]), upload(&device, &[1, 1]));
+        let fault = DeviceError::Fault(Faults::INDEX_OUT_OF_RANGE);
+
+        set("stalled", true);
+        run(&device, &gather, &[&data, &upload(&device, &[2, 3])], &y, &[]).unwrap();
+        let early = device.wait(Some(Duration::ZERO));
+        set("stalled", false);
+        assert_eq!(early, Ok(false));
+        assert_eq!(device.wait(None), Err(fault.clone()));
+        assert_eq!(download(&y), Ok(vec![30, 0]));
+
+        run(&device, &gather, &[&data, &upload(&device, &[9, 0])], &y, &[]).unwrap();
+        assert_eq!(download(&y), Err(fault));
+        run(&device, &gather, &[&data, &upload(&device, &[1, 0])], &y, &[]).unwrap();
+        assert_eq!(download(&y), Ok(vec![20, 10]));
     });
 }

@@ -77,12 +77,12 @@ impl WgpuDevice {
             if self.memory.take_evictions() {
                 self.release_dropped()?;
             }
-            Block::new(&self.gpu, size.min(self.max_buffer_bytes)).map_err(|error| match error {
-                DeviceError::OutOfMemory { requested, .. } => {
-                    DeviceError::OutOfMemory { requested, free: self.adapter.memory().free }
-                }
-                other => other,
-            })
+            let created = Block::new(&self.gpu, size.min(self.max_buffer_bytes));
+            let Err(DeviceError::OutOfMemory { requested, .. }) = created else { return created };
+            // The pool tries once more, so free whatever else is only being kept.
+            self.shelves.clear();
+            self.release_dropped()?;
+            Err(DeviceError::OutOfMemory { requested, free: self.adapter.memory().free })
         })
     }
 

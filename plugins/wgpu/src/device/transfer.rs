@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use registry_core::DeviceError;
+use registry_core::ext::Pooled;
 use registry_shaders::{Binding, Launch, ParamSpace, Resource, Source};
 use wgpu::MapMode;
 
@@ -64,6 +65,16 @@ struct Download<'a> {
 }
 
 impl WgpuDevice {
+    /// A staging buffer. On shared memory the pool's cache may be what leaves no room for one.
+    fn staging(&self, shelf: &Shelf) -> Result<Staging, DeviceError> {
+        match shelf.take(&self.gpu) {
+            Err(DeviceError::OutOfMemory { .. }) => {
+                self.trim().and_then(|()| shelf.take(&self.gpu))
+            }
+            taken => taken,
+        }
+    }
+
     pub(super) fn upload(
         &self,
         buffer: &WgpuBuffer,
@@ -105,7 +116,7 @@ impl WgpuDevice {
         words: &[u8],
     ) -> Result<(), DeviceError> {
         let shelf = &self.shelves.uploads;
-        let mut staging = shelf.take(&self.gpu)?;
+        let mut staging = self.staging(shelf)?;
         staging.fill(&self.gpu, words)?;
         let mut queue = self.queue.lock();
         queue.copy((&staging.raw, 0), (&buffer.block().raw, offset as u64), words.len() as u64);
@@ -185,7 +196,7 @@ impl WgpuDevice {
         let bytes = (skip + into.len()).next_multiple_of(WORD);
         let Shelves { downloads, small_downloads, .. } = &self.shelves;
         let shelf = if bytes <= small_downloads.bytes { small_downloads } else { downloads };
-        let mut staging = shelf.take(&self.gpu)?;
+        let mut staging = self.staging(shelf)?;
         let mut queue = self.queue.lock();
         queue.copy((&buffer.block().raw, (offset - skip) as u64), (&staging.raw, 0), bytes as u64);
         let ticket = self.faults.drain(&self.gpu, &mut queue)?;

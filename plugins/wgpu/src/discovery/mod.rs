@@ -33,7 +33,8 @@ pub fn driver() -> Driver {
     let mut all = Driver::new("Vulkan");
     for manifest in manifests::in_use().found {
         let path = manifest.path.display().to_string();
-        let mut single = Driver::new(format!("the Vulkan driver {path}"));
+        let mut single =
+            Driver::new(manifest.path.file_stem().unwrap_or_default().to_string_lossy());
         single.env = manifests::OVERRIDES.map(|name| (name.to_owned(), path.clone())).into();
         single.path = Some(manifest.path);
         all.fallbacks.push(single);
