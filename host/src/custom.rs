@@ -53,7 +53,14 @@ pub struct CustomKernel {
 impl CustomKernel {
     fn new(name: &str, source: Option<&[u8]>) -> Self {
         let (name, source) = (name.to_owned(), source.map(Arc::from));
-        Self { name, source, attrs: Attrs::new(), outputs: Vec::new(), zeroed: true, scalars: Vec::new() }
+        Self {
+            name,
+            source,
+            attrs: Attrs::new(),
+            outputs: Vec::new(),
+            zeroed: true,
+            scalars: Vec::new(),
+        }
     }
 
     /// A WGSL compute shader, for wgpu and cuda. It keeps its bounds checks on both.
@@ -86,9 +93,13 @@ impl CustomKernel {
 
     pub(crate) fn backend_op(op: &str, attrs: Attrs) -> Result<Self> {
         // Backends trust the host to have checked the operands of these.
-        let reserved = [WGSL, PTX, STABLEHLO, "reduce", "update"].contains(&op) || crate::Op::find(op).is_some();
+        let reserved = [WGSL, PTX, STABLEHLO, "reduce", "update"].contains(&op)
+            || crate::Op::find(op).is_some();
         if reserved {
-            return Err(Error::argument(op, "the name is reserved, and is not an op of a backend's own"));
+            return Err(Error::argument(
+                op,
+                "the name is reserved, and is not an op of a backend's own",
+            ));
         }
         Ok(Self { attrs, ..Self::new(op, None) })
     }
@@ -150,11 +161,16 @@ impl CustomKernel {
     /// Queues the kernel, and returns its outputs.
     pub fn run(&self, device: &Device, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let outputs = device.perform(Request::Custom(self), inputs, 0);
-        outputs.map(|outputs| outputs.into_vec()).map_err(|error| match (error.device_error(), self.runs_on()) {
-            (Some(DeviceError::Unsupported(why)), Some(kinds)) => {
-                device.error(DeviceError::Unsupported(format!("{why} ({} kernels run on {kinds})", self.name)))
+        outputs.map(|outputs| outputs.into_vec()).map_err(|error| {
+            match (error.device_error(), self.runs_on()) {
+                (Some(DeviceError::Unsupported(why)), Some(kinds)) => {
+                    device.error(DeviceError::Unsupported(format!(
+                        "{why} ({} kernels run on {kinds})",
+                        self.name
+                    )))
+                }
+                _ => error,
             }
-            _ => error,
         })
     }
 
@@ -191,7 +207,9 @@ impl CustomKernel {
 
     pub(crate) fn lower(&self, b: &Builder<'_>, operands: &[Val]) -> Result<Vec<Val>> {
         if let Some(empty) = operands.iter().find(|val| val.is_empty()) {
-            return Err(b.shape_error(format!("it can't take the empty tensor {:?}", empty.shape())));
+            return Err(
+                b.shape_error(format!("it can't take the empty tensor {:?}", empty.shape()))
+            );
         }
         let mut inputs = operands.iter().map(|val| b.packed(val)).collect::<Result<Vec<_>>>()?;
         let given = operands.len() - self.attrs.tensors().count();
@@ -207,7 +225,10 @@ impl CustomKernel {
         let declared = if launched {
             self.outputs.clone()
         } else {
-            b.outputs_of(&named, &inputs)?.into_iter().map(|output| (output.dtype, output.shape)).collect()
+            b.outputs_of(&named, &inputs)?
+                .into_iter()
+                .map(|output| (output.dtype, output.shape))
+                .collect()
         };
         if declared.is_empty() {
             return Err(b.argument_error("it has no output"));

@@ -1,6 +1,7 @@
 //! Finds what can compute on a machine, says why the rest can't, and runs kernels on it.
 
 mod attrs;
+pub mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -24,18 +25,18 @@ mod worker;
 pub use attrs::{AttrValue, Attrs};
 pub use custom::CustomKernel;
 pub use device::{Device, HostMemory, Support};
+pub use error::{Error, Result};
 pub use graph::Graph;
 pub use half::{bf16, f16};
 pub use ops::{Attribute, Op, ops};
-pub use registry_core::ext::Metrics;
-pub use tensor::{Element, Tensor};
-pub use error::{Error, Result};
 pub use options::OpenOptions;
 pub use registry::{Registry, RegistryBuilder};
+pub use registry_core::ext::Metrics;
 pub use registry_core::{
-    BackendEntry, BackendFactory, Cause, DType, DeviceError, DeviceType, Execution, Faults, Identity,
-    Isolation, MemKind, Reason, Source, Status, link_backend,
+    BackendEntry, BackendFactory, Cause, DType, DeviceError, DeviceType, Execution, Faults,
+    Identity, Isolation, MemKind, Reason, Source, Status, link_backend,
 };
 pub use report::{PhysicalDevice, Report, Selected};
 pub use select::{Query, Selection, Skipped};
+pub use tensor::{Element, Tensor};
 pub use worker::worker_entry;

@@ -29,6 +29,12 @@ pub(super) struct GlobalArgs {
 }
 
 impl GlobalArgs {
+    pub(super) fn plugin_flags(&self) -> Vec<String> {
+        let flag = |directory: &PathBuf| ["--plugin-dir".into(), directory.display().to_string()];
+        let defaults = self.no_default_plugins.then(|| "--no-default-plugins".into());
+        self.plugin_dir.iter().flat_map(flag).chain(defaults).collect()
+    }
+
     pub(super) fn registry(&self, mut settings: RegistryBuilder) -> Registry {
         for directory in &self.plugin_dir {
             if !directory.is_dir() {

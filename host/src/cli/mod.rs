@@ -4,6 +4,7 @@
 //! results through [`Context::out`]: `println!` goes to standard error, as a driver's chatter does.
 
 mod args;
+mod check;
 mod failure;
 mod list;
 mod logging;
@@ -38,6 +39,8 @@ Variables: REGISTRY_HOST_PLUGIN_PATH, REGISTRY_HOST_DEVICE, REGISTRY_HOST_LOG, N
 enum Command {
     /// Show devices, their routes, why the rest are unavailable, and what `auto` picks
     List(list::List),
+    /// Prove a device against a reference: the conformance suite
+    Check(check::Check),
     /// Print the JSON Schema of `list --json`
     Schema(schema::Schema),
 }
@@ -46,6 +49,7 @@ impl Command {
     fn run(self, context: &mut Context) -> Outcome {
         match self {
             Self::List(command) => command.run(context),
+            Self::Check(command) => command.run(context),
             Self::Schema(command) => command.run(context),
         }
     }
@@ -59,6 +63,8 @@ struct Context {
     out: Output,
     /// Whether `--json` was given.
     json: bool,
+    /// The global flags that chose the plugins, for a command that the user may run next.
+    plugin_flags: Vec<String>,
 }
 
 /// Runs the command line `args`, whose first item is the program's name, and gives its exit code.
@@ -78,7 +84,12 @@ pub fn main(args: impl IntoIterator<Item = OsString>, settings: RegistryBuilder)
     };
     logging::start();
     let outcome = Output::take().map_err(Failure::from).and_then(|out| {
-        let mut context = Context { registry: global.registry(settings), out, json: global.json };
+        let mut context = Context {
+            registry: global.registry(settings),
+            out,
+            json: global.json,
+            plugin_flags: global.plugin_flags(),
+        };
         let outcome = command.run(&mut context);
         outcome.and(context.out.finish())
     });

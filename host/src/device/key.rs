@@ -3,10 +3,10 @@
 use registry_core::Attr;
 use smallvec::SmallVec;
 
+use crate::Attrs;
 use crate::attrs::Value;
 use crate::device::Storage;
 use crate::tensor::layout::Layout;
-use crate::Attrs;
 
 /// Each part begins with its length or kind, so two different requests never give the same words.
 #[derive(Default)]

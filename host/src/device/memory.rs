@@ -75,7 +75,12 @@ impl Device {
     }
 
     /// Copies packed elements, in the host's byte order, to a new tensor.
-    pub fn upload_bytes(&self, dtype: DType, shape: impl AsRef<[usize]>, bytes: &[u8]) -> Result<Tensor> {
+    pub fn upload_bytes(
+        &self,
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        bytes: &[u8],
+    ) -> Result<Tensor> {
         if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
             let bools: Vec<bool> = bytes.iter().map(|&byte| byte != 0).collect();
             return self.upload(&bools, shape);
@@ -95,7 +100,8 @@ impl Device {
 
     /// A tensor with `value` in every element.
     pub fn full(&self, dtype: DType, shape: impl AsRef<[usize]>, value: f64) -> Result<Tensor> {
-        let attrs = Attrs::new().with("shape", shape.as_ref()).with("dtype", dtype).with("value", value);
+        let attrs =
+            Attrs::new().with("shape", shape.as_ref()).with("dtype", dtype).with("value", value);
         Ok(self.run_named("full", &[], &attrs)?.swap_remove(0))
     }
 
@@ -130,7 +136,8 @@ impl Device {
         let needed = check_shape("upload", shape)?;
         if bytes.len() != needed * dtype.size() {
             let given = bytes.len() as f64 / dtype.size() as f64;
-            let problem = format!("the shape {shape:?} needs {needed} elements, but there are {given}");
+            let problem =
+                format!("the shape {shape:?} needs {needed} elements, but there are {given}");
             return Err(Error::shape("upload", problem));
         }
         let storage = self.alloc_for("upload", dtype, shape)?;
@@ -141,7 +148,12 @@ impl Device {
     }
 
     /// Memory for a tensor whose dtype and shape came from the caller.
-    pub(crate) fn alloc_for(&self, call: &str, dtype: DType, shape: &[usize]) -> Result<Arc<Storage>> {
+    pub(crate) fn alloc_for(
+        &self,
+        call: &str,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Arc<Storage>> {
         self.require(dtype)?;
         self.alloc(dtype, check_shape(call, shape)?)
     }

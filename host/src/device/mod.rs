@@ -9,12 +9,12 @@ mod wait;
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use key::Key;
 pub use memory::HostMemory;
 pub(crate) use memory::{CHUNK_BYTES, Storage};
 use registry_core::ext::Metrics;
 use registry_core::loader::DeviceHandle;
 use registry_core::{BackendEntry, DType, DeviceError};
-pub(crate) use key::Key;
 pub(crate) use request::Request;
 pub use run::Support;
 

@@ -58,12 +58,19 @@ impl Device {
     /// There must be one output for each tensor of `state`, with its dtype and shape. A tensor that
     /// shares its memory with no other is overwritten in place. If this fails, `state` keeps its
     /// values.
-    pub fn run_in_place(&self, op: &str, state: &mut [&mut Tensor], rest: &[&Tensor], attrs: &Attrs) -> Result<()> {
+    pub fn run_in_place(
+        &self,
+        op: &str,
+        state: &mut [&mut Tensor],
+        rest: &[&Tensor],
+        attrs: &Attrs,
+    ) -> Result<()> {
         self.with_request(op, attrs, |request| {
             for tensor in state.iter_mut() {
                 tensor.make_writable()?;
             }
-            let inputs: Vec<&Tensor> = state.iter().map(|tensor| &**tensor).chain(rest.iter().copied()).collect();
+            let inputs: Vec<&Tensor> =
+                state.iter().map(|tensor| &**tensor).chain(rest.iter().copied()).collect();
             // Only a recording gives outputs back. Otherwise they are in the state's buffers.
             let recorded = self.perform(request, &inputs, state.len())?;
             for (tensor, output) in state.iter_mut().zip(recorded) {
@@ -90,7 +97,9 @@ impl Device {
         let mut program = Program::default();
         let operands: Vec<Val> = operands
             .iter()
-            .map(|(dtype, shape)| program.input(*dtype, shape.iter().product(), Layout::contiguous(shape)))
+            .map(|(dtype, shape)| {
+                program.input(*dtype, shape.iter().product(), Layout::contiguous(shape))
+            })
             .collect();
         let builder = Builder::new(self, op.name(), program);
         let results = op.lower(&builder, &operands, &attrs)?;
@@ -112,12 +121,18 @@ impl Device {
     }
 
     #[inline]
-    fn with_request<T>(&self, op: &str, attrs: &Attrs, run: impl FnOnce(Request<'_>) -> Result<T>) -> Result<T> {
+    fn with_request<T>(
+        &self,
+        op: &str,
+        attrs: &Attrs,
+        run: impl FnOnce(Request<'_>) -> Result<T>,
+    ) -> Result<T> {
         if let Some(known) = Op::find(op) {
             return run(Request::Library(known, attrs));
         }
         let listed = self.entry().own_ops.iter().any(|own| own == op);
-        let result = CustomKernel::backend_op(op, attrs.clone()).and_then(|kernel| run(Request::Custom(&kernel)));
+        let result = CustomKernel::backend_op(op, attrs.clone())
+            .and_then(|kernel| run(Request::Custom(&kernel)));
         result.map_err(|error| match error.device_error() {
             Some(DeviceError::Unsupported(_)) if !listed => ops::unknown(op, &self.entry().own_ops),
             _ => error,
@@ -125,7 +140,12 @@ impl Device {
     }
 
     /// Runs or records a request whose first `state` inputs are writable and take its outputs.
-    pub(crate) fn perform(&self, request: Request<'_>, inputs: &[&Tensor], state: usize) -> Result<Outputs> {
+    pub(crate) fn perform(
+        &self,
+        request: Request<'_>,
+        inputs: &[&Tensor],
+        state: usize,
+    ) -> Result<Outputs> {
         let mut operands = SmallVec::<[&Tensor; 8]>::from_slice(inputs);
         operands.extend(request.tensors());
         if let Some(stranger) = operands.iter().find(|tensor| tensor.device() != self) {
@@ -152,14 +172,22 @@ impl Device {
     }
 
     #[cold]
-    fn plan(&self, request: Request<'_>, operands: &[&Tensor], buffers: &[&Arc<Storage>], state: usize) -> Result<Plan> {
+    fn plan(
+        &self,
+        request: Request<'_>,
+        operands: &[&Tensor],
+        buffers: &[&Arc<Storage>],
+        state: usize,
+    ) -> Result<Plan> {
         if self.entry().execution == Some(Execution::None) {
             let why = "this backend only reports devices, and runs nothing".to_owned();
             return Err(self.error(DeviceError::Unsupported(why)));
         }
         let mut program = Program::default();
         let operands: Vec<Val> = (operands.iter().zip(buffers))
-            .map(|(tensor, storage)| program.input(tensor.dtype(), storage.buffer.capacity(), tensor.layout.clone()))
+            .map(|(tensor, storage)| {
+                program.input(tensor.dtype(), storage.buffer.capacity(), tensor.layout.clone())
+            })
             .collect();
         let builder = Builder::new(self, request.name(), program);
         let outputs = request.lower(&builder, &operands)?;
@@ -176,7 +204,10 @@ impl Device {
             same if same == self.id() => format!("another opening of {same}"),
             other => other.to_owned(),
         };
-        let problem = format!("it runs on {}, but a tensor is on {other}: move it with `to_device`", self.id());
+        let problem = format!(
+            "it runs on {}, but a tensor is on {other}: move it with `to_device`",
+            self.id()
+        );
         Error::argument(call, problem)
     }
 }

@@ -37,7 +37,8 @@ impl Device {
         let signal = Arc::new(Mutex::new(Signal::default()));
         let sender = Arc::clone(&signal);
         self.handle().notify(move || {
-            let waker = std::mem::replace(&mut *sender.lock(), Signal { done: true, waker: None }).waker;
+            let waker =
+                std::mem::replace(&mut *sender.lock(), Signal { done: true, waker: None }).waker;
             if let Some(waker) = waker {
                 waker.wake();
             }

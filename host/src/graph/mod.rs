@@ -59,7 +59,9 @@ struct Compiled {
 
 impl Graph {
     /// A graph of a function from inputs to results.
-    pub fn new(function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static) -> Self {
+    pub fn new(
+        function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+    ) -> Self {
         Self::with_state(move |inputs, _| function(inputs))
     }
 
@@ -82,7 +84,9 @@ impl Graph {
     /// assert_eq!(total[0].item::<i32>()?, 7);
     /// # Ok::<(), registry_host::Error>(())
     /// ```
-    pub fn with_state(function: impl Fn(&[Tensor], &mut [Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static) -> Self {
+    pub fn with_state(
+        function: impl Fn(&[Tensor], &mut [Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+    ) -> Self {
         Self(Arc::new(Shared { function: Box::new(function), compiled: Mutex::default() }))
     }
 
@@ -103,7 +107,8 @@ impl Graph {
         let arguments = arguments(inputs, state)?;
         let compiled = self.compiled(&arguments, state.len())?;
         let buffers = arguments.iter().map(|tensor| tensor.storage("graph"));
-        let buffers = buffers.chain(compiled.captured.iter().map(Ok)).collect::<Result<Vec<_>>>()?;
+        let buffers =
+            buffers.chain(compiled.captured.iter().map(Ok)).collect::<Result<Vec<_>>>()?;
         Ok(compiled.plan.run(&compiled.device, &buffers)?.into_vec())
     }
 
@@ -137,7 +142,9 @@ impl Graph {
         }
         {
             let mut cache = self.0.compiled.lock();
-            let matches = |known: &Arc<Compiled>| known.device == *device && *known.signature == *signature.words();
+            let matches = |known: &Arc<Compiled>| {
+                known.device == *device && *known.signature == *signature.words()
+            };
             if let Some(position) = cache.iter().rposition(matches) {
                 let found = Arc::clone(&cache[position]);
                 cache[position..].rotate_left(1);
@@ -154,7 +161,13 @@ impl Graph {
     }
 
     #[cold]
-    fn record(&self, device: &Device, arguments: &[Cow<'_, Tensor>], state: usize, signature: &Key) -> Result<Compiled> {
+    fn record(
+        &self,
+        device: &Device,
+        arguments: &[Cow<'_, Tensor>],
+        state: usize,
+        signature: &Key,
+    ) -> Result<Compiled> {
         let slot = |storage: &Storage| Slot::new(storage.buffer.dtype(), storage.buffer.capacity());
         let trace = Trace::new(device);
         let (mut slots, mut stand_ins) = (Vec::new(), Vec::new());
@@ -189,7 +202,8 @@ impl Graph {
 /// otherwise be a signature of its own.
 fn arguments<'a>(inputs: &[&'a Tensor], state: &'a [Tensor]) -> Result<Vec<Cow<'a, Tensor>>> {
     let inputs = inputs.iter().map(|&tensor| {
-        let whole = tensor.layout.offset == 0 && tensor.len() >= tensor.storage("graph")?.buffer.capacity();
+        let whole =
+            tensor.layout.offset == 0 && tensor.len() >= tensor.storage("graph")?.buffer.capacity();
         if whole { Ok(Cow::Borrowed(tensor)) } else { tensor.copied().map(Cow::Owned) }
     });
     state.iter().map(|tensor| Ok(Cow::Borrowed(tensor))).chain(inputs).collect()

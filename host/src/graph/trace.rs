@@ -37,7 +37,10 @@ impl Trace {
     }
 
     fn tensor(self: &Arc<Self>, val: Val) -> Tensor {
-        Tensor { source: Source::Traced(Arc::clone(self), val.value, val.dtype), layout: val.layout }
+        Tensor {
+            source: Source::Traced(Arc::clone(self), val.value, val.dtype),
+            layout: val.layout,
+        }
     }
 
     /// A stand-in for an argument, which views a buffer of `len` elements.
@@ -46,12 +49,18 @@ impl Trace {
         self.tensor(val)
     }
 
-    pub fn record(self: &Arc<Self>, request: Request<'_>, operands: &[&Tensor], state: usize) -> Result<Outputs> {
+    pub fn record(
+        self: &Arc<Self>,
+        request: Request<'_>,
+        operands: &[&Tensor],
+        state: usize,
+    ) -> Result<Outputs> {
         let mut recording = self.recording.lock();
         let recording = recording.as_mut().ok_or_else(|| escaped(request.name()))?;
         let operands = operands.iter().map(|tensor| recording.val(self, request.name(), tensor));
         let operands = operands.collect::<Result<Vec<_>>>()?;
-        let builder = Builder::new(&self.device, request.name(), std::mem::take(&mut recording.program));
+        let builder =
+            Builder::new(&self.device, request.name(), std::mem::take(&mut recording.program));
         let outputs = request.lower(&builder, &operands);
         recording.program = builder.finish();
         let outputs = outputs?;
@@ -76,10 +85,12 @@ impl Recording {
             Source::Stored(storage) if storage.device != trace.device => {
                 return Err(trace.device.foreign_tensor(call, tensor));
             }
-            Source::Stored(storage) => *self.by_address.entry(Arc::as_ptr(storage).addr()).or_insert_with(|| {
-                self.captured.push(Arc::clone(storage));
-                self.program.input(dtype, storage.buffer.capacity(), layout.clone()).value
-            }),
+            Source::Stored(storage) => {
+                *self.by_address.entry(Arc::as_ptr(storage).addr()).or_insert_with(|| {
+                    self.captured.push(Arc::clone(storage));
+                    self.program.input(dtype, storage.buffer.capacity(), layout.clone()).value
+                })
+            }
         };
         Ok(Val { value, dtype, layout })
     }

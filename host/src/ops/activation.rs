@@ -38,8 +38,18 @@ pub(super) const OPS: &[Op] = &[
         },
         ..BASE
     },
-    Op { name: "sigmoid", summary: "`1 / (1 + exp(-x))`.", build: |call| call.elementwise(|[x]| sigmoid(x)), ..BASE },
-    Op { name: "tanh", summary: "The hyperbolic tangent.", build: |call| call.elementwise(|[x]| x.tanh()), ..BASE },
+    Op {
+        name: "sigmoid",
+        summary: "`1 / (1 + exp(-x))`.",
+        build: |call| call.elementwise(|[x]| sigmoid(x)),
+        ..BASE
+    },
+    Op {
+        name: "tanh",
+        summary: "The hyperbolic tangent.",
+        build: |call| call.elementwise(|[x]| x.tanh()),
+        ..BASE
+    },
     Op {
         name: "silu",
         aliases: &["swish"],
@@ -112,7 +122,9 @@ fn clip(call: &Call<'_>) -> Result<Vec<Val>> {
             call.float_where(name, "a whole number", |bound| bound.trunc() == bound)?;
         }
         // In the data's own dtype, so that a bound beyond its range saturates.
-        Ok(Some(call.scalar(if dtype.is_int() { dtype } else { dtype.widened() }, call.number(name)?)))
+        Ok(Some(
+            call.scalar(if dtype.is_int() { dtype } else { dtype.widened() }, call.number(name)?),
+        ))
     };
     let (min, max) = (bound("min")?, bound("max")?);
     call.elementwise(|[x]| {

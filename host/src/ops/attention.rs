@@ -14,7 +14,11 @@ pub(super) const OPS: &[Op] = &[Op {
               `bool` mask attends where it is true. Keys from `kv_len` on are ignored. With `causal`, \
               the last query sees the last key. A query that sees no key gives zeros.",
     inputs: &["q", "k", "v", "mask?"],
-    attributes: &[Attribute::bare("scale"), Attribute::bare("kv_len").or_tensor(), Attribute::new("causal", "false")],
+    attributes: &[
+        Attribute::bare("scale"),
+        Attribute::bare("kv_len").or_tensor(),
+        Attribute::new("causal", "false"),
+    ],
     offer: Offer::Itself,
     sample: "2x16x64 2x16x64 2x16x64",
     build: attention,
@@ -38,7 +42,8 @@ fn attention(call: &Call<'_>) -> Result<Vec<Val>> {
     let shape = [&q.shape()[..q.rank() - 1], &v.shape()[v.rank() - 1..]].concat();
 
     let mut inputs = vec![q.clone(), k.clone(), v.clone()];
-    let mut attrs = vec![("scale", Attr::Float(operands.scale)), ("causal", Attr::Bool(operands.causal))];
+    let mut attrs =
+        vec![("scale", Attr::Float(operands.scale)), ("causal", Attr::Bool(operands.causal))];
     for (name, val) in [("mask", operands.mask.as_ref()), ("kv_len", operands.kv_len)] {
         if let Some(val) = val {
             attrs.push((name, Attr::Input(inputs.len())));
@@ -60,9 +65,11 @@ impl<'a> Operands<'a> {
         for (name, val) in ["q", "k", "v"].into_iter().zip(given) {
             call.expect_rank(name, val, 2)?;
         }
-        let [q, k, v] = given.map(|val| if val.rank() == 2 { val.insert_axis(0) } else { val.clone() });
+        let [q, k, v] =
+            given.map(|val| if val.rank() == 2 { val.insert_axis(0) } else { val.clone() });
         let tail = |val: &Val| [3, 2, 1].map(|back| val.shape()[val.rank() - back]);
-        let ([heads, m, d], [key_groups, n, key_width], [value_groups, values, e]) = (tail(&q), tail(&k), tail(&v));
+        let ([heads, m, d], [key_groups, n, key_width], [value_groups, values, e]) =
+            (tail(&q), tail(&k), tail(&v));
         let groups = call.broadcast_all([&[key_groups][..], &[value_groups]])?[0];
         let heads = if heads == 1 { groups } else { heads };
         if key_width != d || values != n || !heads.is_multiple_of(groups) {
@@ -71,17 +78,24 @@ impl<'a> Operands<'a> {
             return Err(call.shape_error(format!("q {q:?}, k {k:?} and v {v:?} must be {form}")));
         }
         if i32::try_from(m.max(n)).is_err() {
-            return Err(call.shape_error(format!("{m} queries or {n} keys are more than i32 counts")));
+            return Err(
+                call.shape_error(format!("{m} queries or {n} keys are more than i32 counts"))
+            );
         }
         let batch = call.broadcast_all([&q, &k, &v].map(|val| &val.shape()[..val.rank() - 3]))?;
-        let widen = |val: &Val, tail: [usize; 3]| call.broadcast(val, &[&batch[..], &tail].concat());
+        let widen =
+            |val: &Val, tail: [usize; 3]| call.broadcast(val, &[&batch[..], &tail].concat());
         let mask = call.inputs.get(3);
         if let Some(mask) = mask.filter(|mask| mask.dtype != DType::Bool) {
             call.shared_dtype([&q, mask])?;
         }
 
         let kv_len = call.tensor("kv_len").map(|val| call.indices("kv_len", val)).transpose()?;
-        let keys = if kv_len.is_none() && call.attr("kv_len").is_some() { call.at_least("kv_len", 0)? } else { n };
+        let keys = if kv_len.is_none() && call.attr("kv_len").is_some() {
+            call.at_least("kv_len", 0)?
+        } else {
+            n
+        };
         if keys > n {
             return Err(call.shape_error(format!("kv_len is {keys}, but there are {n} keys")));
         }
@@ -90,9 +104,16 @@ impl<'a> Operands<'a> {
             q: widen(&q, [heads, m, d])?,
             k: widen(&k, [groups, n, d])?.narrow(rows, 0, keys),
             v: widen(&v, [groups, n, e])?.narrow(rows, 0, keys),
-            mask: mask.map(|mask| widen(mask, [heads, m, n])).transpose()?.map(|mask| mask.narrow(rows + 1, 0, keys)),
+            mask: mask
+                .map(|mask| widen(mask, [heads, m, n]))
+                .transpose()?
+                .map(|mask| mask.narrow(rows + 1, 0, keys)),
             kv_len,
-            scale: if call.attr("scale").is_some() { call.float("scale")? } else { (d.max(1) as f64).sqrt().recip() },
+            scale: if call.attr("scale").is_some() {
+                call.float("scale")?
+            } else {
+                (d.max(1) as f64).sqrt().recip()
+            },
             causal: call.flag("causal")?,
         })
     }
@@ -101,7 +122,8 @@ impl<'a> Operands<'a> {
 fn decompose(call: &Call<'_>, operands: &Operands<'_>) -> Result<Val> {
     let Operands { q, k, v, mask, kv_len, scale, causal } = operands;
     let (wide, head_axis) = (q.dtype.widened(), q.rank() - 3);
-    let (groups, keys, queries) = (k.shape()[head_axis], k.shape()[head_axis + 1], q.shape()[head_axis + 1]);
+    let (groups, keys, queries) =
+        (k.shape()[head_axis], k.shape()[head_axis + 1], q.shape()[head_axis + 1]);
     // The head axis splits into the group and the head within it.
     let grouped = |val: &Val| {
         let (before, after) = val.shape().split_at(head_axis);
@@ -114,12 +136,21 @@ fn decompose(call: &Call<'_>, operands: &Operands<'_>) -> Result<Val> {
         None => call.scalar(DType::I32, keys),
     };
 
-    let products = product(call, &grouped(&call.cast(q, wide)?)?, &grouped(&call.cast(k, wide)?)?.transposed(), false)?;
+    let products = product(
+        call,
+        &grouped(&call.cast(q, wide)?)?,
+        &grouped(&call.cast(k, wide)?)?.transposed(),
+        false,
+    )?;
     let shape = products.shape();
     let mut score = call.load(&products) * call.scalar(wide, *scale);
     if let Some(mask) = mask {
         let mask = call.load(&grouped(mask)?);
-        score = if mask.dtype == DType::Bool { mask.select(score, f64::NEG_INFINITY) } else { score + mask };
+        score = if mask.dtype == DType::Bool {
+            mask.select(score, f64::NEG_INFINITY)
+        } else {
+            score + mask
+        };
     }
     if *causal {
         let last_seen = index(row_axis) + length - length.scalar(queries);
@@ -128,12 +159,18 @@ fn decompose(call: &Call<'_>, operands: &Operands<'_>) -> Result<Val> {
         score = index(key_axis).lt(length).select(score, f64::NEG_INFINITY);
     }
     let greatest = call.load(&call.greatest(shape, &[key_axis], score)?);
-    let weights = call.store(wide, shape, (score - greatest.ne(f64::NEG_INFINITY).select(greatest, 0.0)).exp())?;
+    let weights = call.store(
+        wide,
+        shape,
+        (score - greatest.ne(f64::NEG_INFINITY).select(greatest, 0.0)).exp(),
+    )?;
     let total = call.load(&call.sum(shape, &[key_axis], call.load(&weights))?);
 
     let values = match kv_len {
         // A weight of zero would not cancel a NaN in the unused part of a cache.
-        Some(_) => call.store(wide, v.shape(), index(head_axis + 1).lt(length).select(call.load(v), 0.0))?,
+        Some(_) => {
+            call.store(wide, v.shape(), index(head_axis + 1).lt(length).select(call.load(v), 0.0))?
+        }
         None => call.cast(v, wide)?,
     };
     let mixed = product(call, &weights, &grouped(&values)?, false)?;

@@ -40,11 +40,15 @@ impl<'a> Call<'a> {
         let dtypes: Vec<DType> = data.into_iter().map(|val| val.dtype).collect();
         let first = dtypes[0];
         if let Some(other) = dtypes.iter().find(|&&other| other != first) {
-            return Err(self.dtype_error(format!("the inputs mix {first} and {other}: `cast` them to one dtype")));
+            return Err(self.dtype_error(format!(
+                "the inputs mix {first} and {other}: `cast` them to one dtype"
+            )));
         }
         match self.op.types {
             types if types.allow(first) => Ok(first),
-            Types::Floats => Err(self.dtype_error(format!("it takes floats, not {first}: `cast` first"))),
+            Types::Floats => {
+                Err(self.dtype_error(format!("it takes floats, not {first}: `cast` first")))
+            }
             _ => Err(self.dtype_error(format!("it takes numbers, not {first}: `cast` first"))),
         }
     }
@@ -53,15 +57,20 @@ impl<'a> Call<'a> {
     pub fn indices(&self, name: &str, val: &'a Val) -> Result<&'a Val> {
         match val.dtype {
             DType::I32 | DType::U32 | DType::I64 => Ok(val),
-            other => Err(self.dtype_error(format!("{name} must be i32, u32 or i64, not {other}: `cast` first"))),
+            other => Err(self
+                .dtype_error(format!("{name} must be i32, u32 or i64, not {other}: `cast` first"))),
         }
     }
 
     /// The shape that all of `shapes` broadcast to.
-    pub fn broadcast_all<'s>(&self, shapes: impl IntoIterator<Item = &'s [usize]>) -> Result<Shape> {
+    pub fn broadcast_all<'s>(
+        &self,
+        shapes: impl IntoIterator<Item = &'s [usize]>,
+    ) -> Result<Shape> {
         shapes.into_iter().try_fold(Shape::new(), |so_far, shape| {
-            broadcast_shapes(&so_far, shape)
-                .ok_or_else(|| self.shape_error(format!("the shapes {so_far:?} and {shape:?} don't broadcast")))
+            broadcast_shapes(&so_far, shape).ok_or_else(|| {
+                self.shape_error(format!("the shapes {so_far:?} and {shape:?} don't broadcast"))
+            })
         })
     }
 
@@ -69,18 +78,27 @@ impl<'a> Call<'a> {
         if val.shape() == shape {
             return Ok(());
         }
-        Err(self.shape_error(format!("{name} has the shape {:?}, but must have {shape:?}", val.shape())))
+        Err(self.shape_error(format!(
+            "{name} has the shape {:?}, but must have {shape:?}",
+            val.shape()
+        )))
     }
 
     pub fn expect_rank(&self, name: &str, val: &Val, fewest: usize) -> Result<()> {
         if val.rank() >= fewest {
             return Ok(());
         }
-        Err(self.shape_error(format!("{name} has the shape {:?}, but needs at least {fewest} axes", val.shape())))
+        Err(self.shape_error(format!(
+            "{name} has the shape {:?}, but needs at least {fewest} axes",
+            val.shape()
+        )))
     }
 
     /// The one output of `f` on the first `N` inputs, broadcast together.
-    pub fn elementwise<'c, const N: usize>(&'c self, f: impl FnOnce([Term<'c>; N]) -> Term<'c>) -> Result<Vec<Val>> {
+    pub fn elementwise<'c, const N: usize>(
+        &'c self,
+        f: impl FnOnce([Term<'c>; N]) -> Term<'c>,
+    ) -> Result<Vec<Val>> {
         let inputs = self.data::<N>()?;
         let shape = self.broadcast_all(inputs.map(Val::shape))?;
         let term = f(inputs.map(|input| self.load(input)));
@@ -94,7 +112,9 @@ impl<'a> Call<'a> {
 
     fn wrong(&self, name: &str, expected: &str) -> Error {
         let given = match self.attr(name) {
-            None => return self.argument_error(format!("it needs the attribute `{name}`, {expected}")),
+            None => {
+                return self.argument_error(format!("it needs the attribute `{name}`, {expected}"));
+            }
             Some(Attr::Bool(value)) => value.to_string(),
             Some(Attr::Int(value)) => value.to_string(),
             Some(Attr::Float(value)) => format!("{value:?}"),
@@ -121,7 +141,9 @@ impl<'a> Call<'a> {
 
     pub fn at_least(&self, name: &str, least: usize) -> Result<usize> {
         let value = self.int(name).ok().and_then(|value| usize::try_from(value).ok());
-        value.filter(|&value| value >= least).ok_or_else(|| self.wrong(name, &format!("an integer of {least} or more")))
+        value
+            .filter(|&value| value >= least)
+            .ok_or_else(|| self.wrong(name, &format!("an integer of {least} or more")))
     }
 
     pub fn number(&self, name: &str) -> Result<Number> {
@@ -138,8 +160,15 @@ impl<'a> Call<'a> {
     }
 
     /// A number that `allowed`, which `expected` describes, accepts.
-    pub fn float_where(&self, name: &str, expected: &str, allowed: impl Fn(f64) -> bool) -> Result<f64> {
-        Some(self.float(name)?).filter(|&value| allowed(value)).ok_or_else(|| self.wrong(name, expected))
+    pub fn float_where(
+        &self,
+        name: &str,
+        expected: &str,
+        allowed: impl Fn(f64) -> bool,
+    ) -> Result<f64> {
+        Some(self.float(name)?)
+            .filter(|&value| allowed(value))
+            .ok_or_else(|| self.wrong(name, expected))
     }
 
     /// A number that an element of `dtype` holds without more than rounding.
@@ -152,7 +181,9 @@ impl<'a> Call<'a> {
             DType::Bool => 0.0..=1.0,
             _ => return self.number(name),
         };
-        self.float_where(name, &format!("a value of {dtype}"), |value| range.contains(&value) && value.fract() == 0.0)?;
+        self.float_where(name, &format!("a value of {dtype}"), |value| {
+            range.contains(&value) && value.fract() == 0.0
+        })?;
         self.number(name)
     }
 
@@ -170,8 +201,10 @@ impl<'a> Call<'a> {
         let list = self.ints(name)?;
         let list = if list.len() == 1 { vec![list[0]; count] } else { list };
         let size = |&value: &i64| usize::try_from(value).ok().filter(|&size| size >= least);
-        let sizes = list.iter().map(size).collect::<Option<Shape>>().filter(|sizes| sizes.len() == count);
-        sizes.ok_or_else(|| self.wrong(name, &format!("one or {count} integers of {least} or more")))
+        let sizes =
+            list.iter().map(size).collect::<Option<Shape>>().filter(|sizes| sizes.len() == count);
+        sizes
+            .ok_or_else(|| self.wrong(name, &format!("one or {count} integers of {least} or more")))
     }
 
     pub fn shape(&self, name: &str) -> Result<Shape> {
@@ -220,7 +253,10 @@ impl<'a> Call<'a> {
     /// A 0-d tensor of indices, raising a fault unless it lies in `0..=most`.
     pub fn bounded(&self, position: &Val, most: usize) -> Term<'_> {
         let position = self.raw(position);
-        position.require(position.ge(0.0) & position.le(position.scalar(most)), Faults::INDEX_OUT_OF_RANGE)
+        position.require(
+            position.ge(0.0) & position.le(position.scalar(most)),
+            Faults::INDEX_OUT_OF_RANGE,
+        )
     }
 
     /// The narrowest signed type that counts to `count`.
@@ -230,7 +266,8 @@ impl<'a> Call<'a> {
 
     fn resolve_axis(&self, axis: i64, rank: usize) -> Result<usize> {
         let resolved = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok();
-        let out_of_range = || self.shape_error(format!("axis {axis} is out of range for a tensor of {rank} axes"));
+        let out_of_range =
+            || self.shape_error(format!("axis {axis} is out of range for a tensor of {rank} axes"));
         resolved.filter(|&axis| axis < rank).ok_or_else(out_of_range)
     }
 

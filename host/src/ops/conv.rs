@@ -43,12 +43,16 @@ fn conv2d(call: &Call<'_>) -> Result<Vec<Val>> {
     let (x, weight, bias) = (&call.inputs[0], &call.inputs[1], call.inputs.get(2));
     if !matches!((x.rank(), weight.rank()), (2, 2) | (3 | 4, 4)) {
         let (x, weight) = (x.shape(), weight.shape());
-        return Err(call.shape_error(format!("x {x:?} and weight {weight:?} must be NCHW and OIHW, or both matrices")));
+        return Err(call.shape_error(format!(
+            "x {x:?} and weight {weight:?} must be NCHW and OIHW, or both matrices"
+        )));
     }
     let added: Vec<usize> = (0..4 - x.rank()).collect();
     // A bias joins the sum before it is rounded to a half type.
     let inner = if bias.is_some() { dtype.widened() } else { dtype };
-    let four_axes = |val: &Val| call.cast(&(val.rank()..4).fold(val.clone(), |val, _| val.insert_axis(0)), inner);
+    let four_axes = |val: &Val| {
+        call.cast(&(val.rank()..4).fold(val.clone(), |val, _| val.insert_axis(0)), inner)
+    };
     let (x, weight) = (four_axes(x)?, four_axes(weight)?);
     let geometry = Geometry::new(call, x.shape(), weight.shape())?;
 
@@ -59,7 +63,13 @@ fn conv2d(call: &Call<'_>) -> Result<Vec<Val>> {
         ("dilation", list(&geometry.dilation)),
         ("groups", Attr::Int(geometry.groups as i64)),
     ];
-    let mut result = match call.offer_one("conv2d", &[x.clone(), weight.clone()], attrs, inner, &geometry.output)? {
+    let mut result = match call.offer_one(
+        "conv2d",
+        &[x.clone(), weight.clone()],
+        attrs,
+        inner,
+        &geometry.output,
+    )? {
         Some(native) => native,
         None => decompose(call, &x, &weight, &geometry)?,
     };
@@ -76,15 +86,20 @@ impl Geometry {
         let (stride, dilation) = (call.sizes("stride", 2, 1)?, call.sizes("dilation", 2, 1)?);
         let (padding, groups) = (call.sizes("padding", 2, 0)?, call.at_least("groups", 1)?);
         if weight[1].checked_mul(groups) != Some(x[1]) || !weight[0].is_multiple_of(groups) {
-            return Err(call.shape_error(format!("the channels of x {x:?} don't suit weight {weight:?} in {groups} groups")));
+            return Err(call.shape_error(format!(
+                "the channels of x {x:?} don't suit weight {weight:?} in {groups} groups"
+            )));
         }
         let extent = |axis: usize| {
             let padded = padding[axis].checked_mul(2)?.checked_add(x[2 + axis])?;
-            let reach = weight[2 + axis].checked_sub(1)?.checked_mul(dilation[axis])?.checked_add(1)?;
+            let reach =
+                weight[2 + axis].checked_sub(1)?.checked_mul(dilation[axis])?.checked_add(1)?;
             Some(padded.checked_sub(reach)? / stride[axis] + 1)
         };
         let (Some(height), Some(width)) = (extent(0), extent(1)) else {
-            return Err(call.shape_error(format!("the kernel of weight {weight:?} doesn't fit x {x:?} with padding {padding:?}")));
+            return Err(call.shape_error(format!(
+                "the kernel of weight {weight:?} doesn't fit x {x:?} with padding {padding:?}"
+            )));
         };
         let output = [x[0], weight[0], height, width];
         call.count(&output)?;
@@ -99,17 +114,33 @@ fn decompose(call: &Call<'_>, x: &Val, weight: &Val, geometry: &Geometry) -> Res
     }
     let mut x = x.clone();
     if padding[..] != [0, 0] {
-        let shape = [x.shape()[0], x.shape()[1], x.shape()[2] + 2 * padding[0], x.shape()[3] + 2 * padding[1]];
+        let shape = [
+            x.shape()[0],
+            x.shape()[1],
+            x.shape()[2] + 2 * padding[0],
+            x.shape()[3] + 2 * padding[1],
+        ];
         x = call.paste(&call.zeros(x.dtype, &shape)?, &x, vec![0, 0, padding[0], padding[1]])?;
     }
     let ([images, filters, height, width], taps) = (*output, &weight.shape()[1..]);
     let (filters, by) = (filters / groups, &x.layout.strides);
 
     // Every window at once, as an overlapping view: `[n, group, channel, kh, kw, h, w]`.
-    let steps = [(0, 1), (1, taps[0]), (1, 1), (2, dilation[0]), (3, dilation[1]), (2, stride[0]), (3, stride[1])];
+    let steps = [
+        (0, 1),
+        (1, taps[0]),
+        (1, 1),
+        (2, dilation[0]),
+        (3, dilation[1]),
+        (2, stride[0]),
+        (3, stride[1]),
+    ];
     let shape = Shape::from_slice(&[images, *groups, taps[0], taps[1], taps[2], height, width]);
     // A step along an axis of length 1 is never taken, and may be too long to represent.
-    let strides = steps.iter().zip(&shape).map(|(&(axis, step), &extent)| if extent == 1 { 0 } else { by[axis] * step as isize });
+    let strides = steps
+        .iter()
+        .zip(&shape)
+        .map(|(&(axis, step), &extent)| if extent == 1 { 0 } else { by[axis] * step as isize });
     let windows = x.with(Layout { strides: strides.collect(), shape, offset: x.layout.offset });
 
     let result = if filters >= 4 && windows.len() <= MAX_UNFOLDED {

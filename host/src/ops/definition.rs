@@ -146,7 +146,12 @@ impl Op {
     }
 
     /// Checks a call and adds its steps. `operands` are the inputs, then the tensors of `attrs`.
-    pub(crate) fn lower(&self, b: &Builder<'_>, operands: &[Val], attrs: &Attrs) -> Result<Vec<Val>> {
+    pub(crate) fn lower(
+        &self,
+        b: &Builder<'_>,
+        operands: &[Val],
+        attrs: &Attrs,
+    ) -> Result<Vec<Val>> {
         let given = operands.len() - attrs.tensors().count();
         self.check_count(b, given)?;
         let mut resolved: Vec<(&'static str, Attr)> = Vec::new();
@@ -158,17 +163,22 @@ impl Op {
                 }
                 if operands[position].rank() != 0 {
                     let shape = operands[position].shape();
-                    return Err(b.shape_error(format!("`{name}` must be a 0-d tensor, not {shape:?}")));
+                    return Err(
+                        b.shape_error(format!("`{name}` must be a 0-d tensor, not {shape:?}"))
+                    );
                 }
             }
             resolved.push((attribute.name, value));
         }
         for Attribute { name, default, .. } in self.attributes {
-            if let Some(default) = default.filter(|_| resolved.iter().all(|(known, _)| known != name)) {
+            if let Some(default) =
+                default.filter(|_| resolved.iter().all(|(known, _)| known != name))
+            {
                 resolved.push((name, crate::attrs::parse(default)));
             }
         }
-        let call = Call { builder: b, op: self, operands, inputs: &operands[..given], attrs: resolved };
+        let call =
+            Call { builder: b, op: self, operands, inputs: &operands[..given], attrs: resolved };
         // The decomposition also gives the outputs' shapes. If the backend then takes the op, its
         // steps are dropped as unused.
         let outputs = (self.build)(&call)?;
@@ -189,11 +199,16 @@ impl Op {
         let rank = inputs.first().map_or(0, Val::rank);
         let mut attrs = Vec::new();
         for (name, value) in &call.attrs {
-            attrs.push((*name, match *name {
-                "axis" => Attr::Int(call.axis(rank)? as i64),
-                "axes" => Attr::Ints(call.axes(rank)?.iter().map(|&axis| axis as i64).collect()),
-                _ => value.clone(),
-            }));
+            attrs.push((
+                *name,
+                match *name {
+                    "axis" => Attr::Int(call.axis(rank)? as i64),
+                    "axes" => {
+                        Attr::Ints(call.axes(rank)?.iter().map(|&axis| axis as i64).collect())
+                    }
+                    _ => value.clone(),
+                },
+            ));
         }
         let outputs: Vec<_> = outputs.iter().map(|output| (output.dtype, output.shape())).collect();
         call.offer(self.name, &inputs, attrs, &outputs)
@@ -205,7 +220,10 @@ impl Op {
         if given >= fewest && (repeats || given <= self.inputs.len()) {
             return Ok(());
         }
-        Err(b.argument_error(format!("it takes the inputs ({}), but was given {given}", self.inputs.join(", "))))
+        Err(b.argument_error(format!(
+            "it takes the inputs ({}), but was given {given}",
+            self.inputs.join(", ")
+        )))
     }
 
     fn attribute(&self, b: &Builder<'_>, name: &str) -> Result<&'static Attribute> {

@@ -33,7 +33,9 @@ fn eigh(call: &Call<'_>) -> Result<Vec<Val>> {
     let (vector_shape, n) = (&a.shape()[..a.rank() - 1], a.shape()[a.rank() - 1]);
     if vector_shape.last() != Some(&n) || n > MAX_ORDER || i32::try_from(a.len()).is_err() {
         let limit = format!("at most {MAX_ORDER} rows each and 2³¹ elements in all");
-        return Err(call.shape_error(format!("a {:?} must hold square matrices, of {limit}", a.shape())));
+        return Err(
+            call.shape_error(format!("a {:?} must hold square matrices, of {limit}", a.shape()))
+        );
     }
     if a.is_empty() {
         return Ok(vec![call.zeros(a.dtype, vector_shape)?, a.clone()]);
@@ -99,7 +101,8 @@ impl<'c> Jacobi<'c> {
             let bottom = row.eq(last).select(h - 1.0, row + 1.0);
             (row.eq(0.0) | h.eq(1.0)).select(row, row.lt(h).select(top, bottom))
         };
-        let elements = call.store(DType::I32, &[n, n], source(0) * call.scalar(DType::I32, n) + source(1))?;
+        let elements =
+            call.store(DType::I32, &[n, n], source(0) * call.scalar(DType::I32, n) + source(1))?;
         Ok(Self {
             call,
             dtype: a.dtype,
@@ -130,7 +133,11 @@ impl<'c> Jacobi<'c> {
         let left_over = greatest((!on_diagonal).select(entry, 0.0))?;
         let converged = left_over.le(greatest(entry)? * (16.0 * self.epsilon));
         let vectors = vectors.narrow(1, 0, order).narrow(2, 0, order);
-        call.store(self.dtype, vectors.shape(), call.load(&vectors).require(converged, Faults::NOT_CONVERGED))
+        call.store(
+            self.dtype,
+            vectors.shape(),
+            call.load(&vectors).require(converged, Faults::NOT_CONVERGED),
+        )
     }
 
     /// The tangent of each pair's rotation, with the sign that each side needs: `[batch, 2, half]`.
@@ -147,7 +154,10 @@ impl<'c> Jacobi<'c> {
         let size = 1.0 / (cotangent.abs() + (1.0 + cotangent.square()).sqrt());
         let tangent = cotangent.lt(0.0).select(-size, size);
         // Rotating on rounding noise would only stir equal eigenvalues.
-        let tangent = coupling.abs().gt((first.abs() + second.abs()) * (self.epsilon / 2.0)).select(tangent, 0.0);
+        let tangent = coupling
+            .abs()
+            .gt((first.abs() + second.abs()) * (self.epsilon / 2.0))
+            .select(tangent, 0.0);
         let signed = call.index(DType::I32, 1).eq(0.0).select(-tangent, tangent);
         call.store(self.dtype, &[self.batch, 2, half], signed)
     }
@@ -168,6 +178,9 @@ impl<'c> Jacobi<'c> {
 
         let square = [self.batch, n, n];
         let a = call.gather(&call.reshape(&a, &[self.batch, n * n])?, &self.next_elements, 1)?;
-        Ok((call.reshape(&a, &square)?, call.gather(&call.reshape(&vectors, &square)?, &self.next_rows, 2)?))
+        Ok((
+            call.reshape(&a, &square)?,
+            call.gather(&call.reshape(&vectors, &square)?, &self.next_rows, 2)?,
+        ))
     }
 }

@@ -17,7 +17,13 @@ pub(super) const OPS: &[Op] = &[
         build: |call| call.elementwise(|[a, b]| if a.dtype == DType::Bool { a | b } else { a + b }),
         ..BINARY
     },
-    Op { name: "sub", aliases: &["subtract"], summary: "`a - b`.", build: |call| call.elementwise(|[a, b]| a - b), ..NUMERIC },
+    Op {
+        name: "sub",
+        aliases: &["subtract"],
+        summary: "`a - b`.",
+        build: |call| call.elementwise(|[a, b]| a - b),
+        ..NUMERIC
+    },
     Op {
         name: "mul",
         aliases: &["multiply"],
@@ -42,13 +48,17 @@ pub(super) const OPS: &[Op] = &[
     Op {
         name: "maximum",
         summary: "The greater, or NaN if either is.",
-        build: |call| call.elementwise(|[a, b]| if a.dtype == DType::Bool { a | b } else { a.max(b) }),
+        build: |call| {
+            call.elementwise(|[a, b]| if a.dtype == DType::Bool { a | b } else { a.max(b) })
+        },
         ..BINARY
     },
     Op {
         name: "minimum",
         summary: "The lesser, or NaN if either is.",
-        build: |call| call.elementwise(|[a, b]| if a.dtype == DType::Bool { a & b } else { a.min(b) }),
+        build: |call| {
+            call.elementwise(|[a, b]| if a.dtype == DType::Bool { a & b } else { a.min(b) })
+        },
         ..BINARY
     },
     Op {
@@ -59,15 +69,63 @@ pub(super) const OPS: &[Op] = &[
         build: |call| call.elementwise(|[x]| -x),
         ..UNARY
     },
-    Op { name: "abs", summary: "The magnitude.", types: Types::Numbers, build: |call| call.elementwise(|[x]| x.abs()), ..UNARY },
-    Op { name: "exp", summary: "`e` to the power `x`.", build: |call| call.elementwise(|[x]| x.exp()), ..UNARY },
-    Op { name: "log", summary: "The natural logarithm.", build: |call| call.elementwise(|[x]| x.log()), ..UNARY },
-    Op { name: "sqrt", summary: "The square root.", build: |call| call.elementwise(|[x]| x.sqrt()), ..UNARY },
-    Op { name: "erf", summary: "The error function.", build: |call| call.elementwise(|[x]| x.erf()), ..UNARY },
-    Op { name: "sin", summary: "The sine.", build: |call| call.elementwise(|[x]| x.sin()), ..UNARY },
-    Op { name: "cos", summary: "The cosine.", build: |call| call.elementwise(|[x]| x.cos()), ..UNARY },
-    Op { name: "eq", aliases: &["equal"], summary: "`a == b`, as `bool`.", build: |call| call.elementwise(|[a, b]| a.eq(b)), ..BINARY },
-    Op { name: "ne", aliases: &["not_equal"], summary: "`a != b`, as `bool`.", build: |call| call.elementwise(|[a, b]| a.ne(b)), ..BINARY },
+    Op {
+        name: "abs",
+        summary: "The magnitude.",
+        types: Types::Numbers,
+        build: |call| call.elementwise(|[x]| x.abs()),
+        ..UNARY
+    },
+    Op {
+        name: "exp",
+        summary: "`e` to the power `x`.",
+        build: |call| call.elementwise(|[x]| x.exp()),
+        ..UNARY
+    },
+    Op {
+        name: "log",
+        summary: "The natural logarithm.",
+        build: |call| call.elementwise(|[x]| x.log()),
+        ..UNARY
+    },
+    Op {
+        name: "sqrt",
+        summary: "The square root.",
+        build: |call| call.elementwise(|[x]| x.sqrt()),
+        ..UNARY
+    },
+    Op {
+        name: "erf",
+        summary: "The error function.",
+        build: |call| call.elementwise(|[x]| x.erf()),
+        ..UNARY
+    },
+    Op {
+        name: "sin",
+        summary: "The sine.",
+        build: |call| call.elementwise(|[x]| x.sin()),
+        ..UNARY
+    },
+    Op {
+        name: "cos",
+        summary: "The cosine.",
+        build: |call| call.elementwise(|[x]| x.cos()),
+        ..UNARY
+    },
+    Op {
+        name: "eq",
+        aliases: &["equal"],
+        summary: "`a == b`, as `bool`.",
+        build: |call| call.elementwise(|[a, b]| a.eq(b)),
+        ..BINARY
+    },
+    Op {
+        name: "ne",
+        aliases: &["not_equal"],
+        summary: "`a != b`, as `bool`.",
+        build: |call| call.elementwise(|[a, b]| a.ne(b)),
+        ..BINARY
+    },
     Op {
         name: "lt",
         aliases: &["less"],
@@ -146,7 +204,10 @@ pub(super) fn power<'a>(base: Term<'a>, exponent: Term<'a>) -> Term<'a> {
 fn select(call: &Call<'_>) -> Result<Vec<Val>> {
     let (condition, choices) = (&call.inputs[0], &call.inputs[1..]);
     if condition.dtype != DType::Bool {
-        return Err(call.dtype_error(format!("the condition must be bool, not {}: `cast` it", condition.dtype)));
+        return Err(call.dtype_error(format!(
+            "the condition must be bool, not {}: `cast` it",
+            condition.dtype
+        )));
     }
     let dtype = call.shared_dtype(choices)?;
     let shape = call.broadcast_all(call.inputs.iter().map(Val::shape))?;
@@ -156,13 +217,21 @@ fn select(call: &Call<'_>) -> Result<Vec<Val>> {
 
 fn map(call: &Call<'_>) -> Result<Vec<Val>> {
     if call.inputs.len() > MAX_INPUTS {
-        return Err(call.argument_error(format!("it takes at most {MAX_INPUTS} inputs, not {}", call.inputs.len())));
+        return Err(call.argument_error(format!(
+            "it takes at most {MAX_INPUTS} inputs, not {}",
+            call.inputs.len()
+        )));
     }
     // Masks may stand beside data of any one dtype.
     let data: Vec<&Val> = call.inputs.iter().filter(|input| input.dtype != DType::Bool).collect();
     let dtype = if data.is_empty() { DType::Bool } else { call.shared_dtype(data)? };
     let shape = call.broadcast_all(call.inputs.iter().map(Val::shape))?;
     let inputs: Vec<Term<'_>> = call.inputs.iter().map(|input| call.load(input)).collect();
-    let term = formula::evaluate(&call.text("expr")?, call, &inputs, dtype).map_err(|error| call.argument_error(error.to_string()))?;
-    Ok(vec![call.store(if term.dtype == DType::Bool { DType::Bool } else { dtype }, &shape, term)?])
+    let term = formula::evaluate(&call.text("expr")?, call, &inputs, dtype)
+        .map_err(|error| call.argument_error(error.to_string()))?;
+    Ok(vec![call.store(
+        if term.dtype == DType::Bool { DType::Bool } else { dtype },
+        &shape,
+        term,
+    )?])
 }

@@ -35,7 +35,11 @@ pub(super) const OPS: &[Op] = &[
     Op {
         name: "pad",
         summary: "Adds elements of `value` `before` and `after` each axis: one count for all, or one for each.",
-        attributes: &[Attribute::new("before", "0"), Attribute::new("after", "0"), Attribute::new("value", "0")],
+        attributes: &[
+            Attribute::new("before", "0"),
+            Attribute::new("after", "0"),
+            Attribute::new("value", "0"),
+        ],
         sample: "8x64 before=1",
         build: pad,
         ..COPY
@@ -54,7 +58,11 @@ pub(super) const OPS: &[Op] = &[
         name: "full",
         summary: "A new tensor of `shape` and `dtype`, with `value` in every element.",
         inputs: &[],
-        attributes: &[Attribute::bare("shape"), Attribute::new("dtype", "f32"), Attribute::new("value", "0")],
+        attributes: &[
+            Attribute::bare("shape"),
+            Attribute::new("dtype", "f32"),
+            Attribute::new("value", "0"),
+        ],
         sample: "shape=8,64 dtype=T",
         build: |call| Ok(vec![filled(call, call.dtype("dtype")?, &call.shape("shape")?)?]),
         ..COPY
@@ -69,14 +77,22 @@ fn reshape(call: &Call<'_>) -> Result<Vec<Val>> {
     let (x, asked) = (&call.inputs[0], call.ints("shape")?);
     let resolve = || {
         let unknown = asked.iter().position(|&extent| extent == -1);
-        let extent = |(axis, &extent)| if Some(axis) == unknown { Some(1) } else { usize::try_from(extent).ok() };
+        let extent = |(axis, &extent)| {
+            if Some(axis) == unknown { Some(1) } else { usize::try_from(extent).ok() }
+        };
         let mut shape = asked.iter().enumerate().map(extent).collect::<Option<Shape>>()?;
         if let Some(axis) = unknown {
             shape[axis] = x.len().checked_div(element_count(&shape)?)?;
         }
         (element_count(&shape)? == x.len()).then_some(shape)
     };
-    let mismatch = || call.shape_error(format!("the {} elements of {:?} don't make {asked:?}", x.len(), x.shape()));
+    let mismatch = || {
+        call.shape_error(format!(
+            "the {} elements of {:?} don't make {asked:?}",
+            x.len(),
+            x.shape()
+        ))
+    };
     Ok(vec![call.reshape(x, &resolve().ok_or_else(mismatch)?)?])
 }
 
@@ -87,7 +103,9 @@ fn transpose(call: &Call<'_>) -> Result<Vec<Val>> {
         None => (0..x.rank()).rev().collect(),
     };
     if order.len() != x.rank() {
-        return Err(call.shape_error(format!("perm {order:?} must name each axis of {:?}", x.shape())));
+        return Err(
+            call.shape_error(format!("perm {order:?} must name each axis of {:?}", x.shape()))
+        );
     }
     Ok(vec![x.permute(&order)])
 }
@@ -95,10 +113,15 @@ fn transpose(call: &Call<'_>) -> Result<Vec<Val>> {
 fn pad(call: &Call<'_>) -> Result<Vec<Val>> {
     let x = &call.inputs[0];
     let (before, after) = (call.sizes("before", x.rank(), 0)?, call.sizes("after", x.rank(), 0)?);
-    let extent = |axis: usize| x.shape()[axis].saturating_add(before[axis]).saturating_add(after[axis]);
+    let extent =
+        |axis: usize| x.shape()[axis].saturating_add(before[axis]).saturating_add(after[axis]);
     let shape: Shape = (0..x.rank()).map(extent).collect();
     let padded = filled(call, x.dtype, &shape)?;
-    Ok(vec![if shape[..] == *x.shape() { x.clone() } else { call.paste(&padded, x, before.to_vec())? }])
+    Ok(vec![if shape[..] == *x.shape() {
+        x.clone()
+    } else {
+        call.paste(&padded, x, before.to_vec())?
+    }])
 }
 
 fn concat(call: &Call<'_>) -> Result<Vec<Val>> {
@@ -109,7 +132,8 @@ fn concat(call: &Call<'_>) -> Result<Vec<Val>> {
         let agrees = |other: usize| other == axis || part.shape()[other] == shape[other];
         if part.rank() != first.rank() || !(0..first.rank()).all(agrees) {
             let (first, part) = (first.shape(), part.shape());
-            return Err(call.shape_error(format!("{first:?} and {part:?} may differ only along axis {axis}")));
+            return Err(call
+                .shape_error(format!("{first:?} and {part:?} may differ only along axis {axis}")));
         }
         shape[axis] = shape[axis].saturating_add(part.shape()[axis]);
     }

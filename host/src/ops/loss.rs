@@ -7,7 +7,8 @@ use super::{Attribute, Call, Op};
 use crate::Result;
 use crate::program::{Number, Term, Val};
 
-const ATTRIBUTES: &[Attribute] = &[Attribute::new("reduction", "mean"), Attribute::new("ignore_index", "-100")];
+const ATTRIBUTES: &[Attribute] =
+    &[Attribute::new("reduction", "mean"), Attribute::new("ignore_index", "-100")];
 
 pub(super) const OPS: &[Op] = &[
     Op {
@@ -52,13 +53,18 @@ impl<'c> Rows<'c> {
         call.expect_shape("targets", targets, &logits.shape()[..class_axis])?;
         let (shifted, exp_sum) = shifted_and_sum(call, logits, class_axis)?;
 
-        let (target, ignored) = (call.raw(&targets.insert_axis(class_axis)), call.int("ignore_index")?);
+        let (target, ignored) =
+            (call.raw(&targets.insert_axis(class_axis)), call.int("ignore_index")?);
         let representable = match target.dtype {
             DType::I32 => i32::try_from(ignored).is_ok(),
             DType::U32 => u32::try_from(ignored).is_ok(),
             _ => true,
         };
-        let counts = if representable { target.ne(target.scalar(Number::Int(ignored))) } else { target.eq(target) };
+        let counts = if representable {
+            target.ne(target.scalar(Number::Int(ignored)))
+        } else {
+            target.eq(target)
+        };
         let in_range = target.ge(0.0) & target.lt(target.scalar(logits.shape()[class_axis]));
         Ok(Self {
             shape: exp_sum.shape().to_vec(),
@@ -87,7 +93,8 @@ impl<'c> Rows<'c> {
 fn forward(call: &Call<'_>) -> Result<Vec<Val>> {
     let (rows, logits) = (Rows::new(call)?, &call.inputs[0]);
     let class_axis = logits.rank() - 1;
-    let picked = call.sum(logits.shape(), &[class_axis], rows.is_target.select(rows.shifted, 0.0))?;
+    let picked =
+        call.sum(logits.shape(), &[class_axis], rows.is_target.select(rows.shifted, 0.0))?;
     let loss = rows.counts.select(rows.exp_sum.log() - call.load(&picked), 0.0);
     Ok(vec![match rows.reduction {
         "none" => call.store(logits.dtype, &rows.shape, loss)?.without_axes(&[class_axis]),
@@ -101,7 +108,11 @@ fn backward(call: &Call<'_>) -> Result<Vec<Val>> {
     let mut gradient = rows.averaged(call, probability - rows.is_target.cast(probability.dtype))?;
     if let Some(grad) = call.inputs.get(2) {
         call.shared_dtype([logits, grad])?;
-        call.expect_shape("grad", grad, if rows.reduction == "none" { call.inputs[1].shape() } else { &[] })?;
+        call.expect_shape(
+            "grad",
+            grad,
+            if rows.reduction == "none" { call.inputs[1].shape() } else { &[] },
+        )?;
         gradient = gradient * call.load(&grad.insert_axis(grad.rank()));
     }
     Ok(vec![call.store(logits.dtype, logits.shape(), rows.counts.select(gradient, 0.0))?])

@@ -36,7 +36,18 @@ const GROUPS: &[(&str, &[&[Op]])] = &[
     ("rows", &[norm::OPS, rope::OPS]),
     ("linear algebra", &[matmul::OPS, conv::OPS, attention::OPS, eigh::OPS]),
     ("layout", &[layout::OPS, indexing::OPS]),
-    ("training", &[activation::BACKWARD, norm::BACKWARD, rope::BACKWARD, matmul::BACKWARD, loss::OPS, optimiser::OPS, quantised::OPS]),
+    (
+        "training",
+        &[
+            activation::BACKWARD,
+            norm::BACKWARD,
+            rope::BACKWARD,
+            matmul::BACKWARD,
+            loss::OPS,
+            optimiser::OPS,
+            quantised::OPS,
+        ],
+    ),
 ];
 
 /// Every op of the library, group by group.
@@ -59,7 +70,8 @@ impl Op {
     #[inline]
     pub fn find(name: &str) -> Option<&'static Self> {
         static BY_NAME: LazyLock<FxHashMap<&str, &Op>> = LazyLock::new(|| {
-            let names = |op: &'static Op| op.aliases.iter().chain([&op.name]).map(move |&name| (name, op));
+            let names =
+                |op: &'static Op| op.aliases.iter().chain([&op.name]).map(move |&name| (name, op));
             ops().iter().flat_map(names).collect()
         });
         BY_NAME.get(name).copied()
@@ -69,7 +81,8 @@ impl Op {
 /// The error for a name that is neither in the library nor among a backend's `own` ops.
 pub(crate) fn unknown(name: &str, own: &[String]) -> Error {
     let known = ops().iter().map(|op| op.name).chain(own.iter().map(String::as_str));
-    let scored = known.map(|known| (strsim::damerau_levenshtein(&name.to_lowercase(), known), known));
+    let scored =
+        known.map(|known| (strsim::damerau_levenshtein(&name.to_lowercase(), known), known));
     let nearest = scored.min().filter(|&(distance, _)| distance <= (name.len() / 3).max(1));
     Error::UnknownOp { name: name.to_owned(), nearest: nearest.map(|(_, known)| known.to_owned()) }
 }
@@ -77,7 +90,11 @@ pub(crate) fn unknown(name: &str, own: &[String]) -> Error {
 /// The number of elements of a tensor's shape, if it is within the limits.
 pub(crate) fn check_shape(op: &str, shape: &[usize]) -> Result<usize> {
     if shape.len() > MAX_AXES {
-        return Err(Error::shape(op, format!("a tensor has at most {MAX_AXES} axes, not {}", shape.len())));
+        return Err(Error::shape(
+            op,
+            format!("a tensor has at most {MAX_AXES} axes, not {}", shape.len()),
+        ));
     }
-    element_count(shape).ok_or_else(|| Error::shape(op, format!("the shape {shape:?} is too large")))
+    element_count(shape)
+        .ok_or_else(|| Error::shape(op, format!("the shape {shape:?} is too large")))
 }

@@ -68,12 +68,19 @@ pub(super) const BACKWARD: &[Op] = &[
 ];
 
 /// `x` less its greatest along `axis`, and the sum of the exponentials of that.
-pub(super) fn shifted_and_sum<'b>(b: &'b Builder<'_>, x: &Val, axis: usize) -> Result<(Term<'b>, Val)> {
+pub(super) fn shifted_and_sum<'b>(
+    b: &'b Builder<'_>,
+    x: &Val,
+    axis: usize,
+) -> Result<(Term<'b>, Val)> {
     let shifted = b.load(x) - b.load(&b.greatest(x.shape(), &[axis], b.load(x))?);
     Ok((shifted, b.sum(x.shape(), &[axis], shifted.exp())?))
 }
 
-fn softmax(call: &Call<'_>, finish: for<'t> fn(Term<'t>, Term<'t>) -> Term<'t>) -> Result<Vec<Val>> {
+fn softmax(
+    call: &Call<'_>,
+    finish: for<'t> fn(Term<'t>, Term<'t>) -> Term<'t>,
+) -> Result<Vec<Val>> {
     let [x] = call.data()?;
     let axis = call.axis(x.rank())?;
     if x.is_empty() {
@@ -87,7 +94,11 @@ fn softmax_backward(call: &Call<'_>) -> Result<Vec<Val>> {
     let [grad, y] = call.data()?;
     call.expect_shape("grad", grad, y.shape())?;
     let inner = call.sum(y.shape(), &[call.axis(y.rank())?], call.load(grad) * call.load(y))?;
-    Ok(vec![call.store(y.dtype, y.shape(), call.load(y) * (call.load(grad) - call.load(&inner)))?])
+    Ok(vec![call.store(
+        y.dtype,
+        y.shape(),
+        call.load(y) * (call.load(grad) - call.load(&inner)),
+    )?])
 }
 
 /// The rows that a norm works on.
@@ -103,10 +114,18 @@ impl<'c> Rows<'c> {
     fn new(call: &'c Call<'c>, x: &'c Val, weight: &Val) -> Result<Self> {
         if weight.rank() == 0 || !x.shape().ends_with(weight.shape()) {
             let (x, weight) = (x.shape(), weight.shape());
-            return Err(call.shape_error(format!("weight {weight:?} must have the last axes of x {x:?}")));
+            return Err(
+                call.shape_error(format!("weight {weight:?} must have the last axes of x {x:?}"))
+            );
         }
         let eps = call.float_where("eps", "0 or more", |eps| eps >= 0.0)?;
-        Ok(Self { call, x, axes: (x.rank() - weight.rank()..x.rank()).collect(), len: weight.len(), eps })
+        Ok(Self {
+            call,
+            x,
+            axes: (x.rank() - weight.rank()..x.rank()).collect(),
+            len: weight.len(),
+            eps,
+        })
     }
 
     fn offer(&self, name: &str) -> Result<Option<Val>> {

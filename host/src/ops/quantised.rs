@@ -43,7 +43,9 @@ fn look_up<'a>(call: &'a Call<'_>, dtype: DType, code: Term<'a>, table: &[f64]) 
         return call.constant(dtype, *only);
     }
     let (low, high) = table.split_at(table.len() / 2);
-    (code & low.len() as f64).eq(0.0).select(look_up(call, dtype, code, low), look_up(call, dtype, code, high))
+    (code & low.len() as f64)
+        .eq(0.0)
+        .select(look_up(call, dtype, code, low), look_up(call, dtype, code, high))
 }
 
 fn nf4_dequant(call: &Call<'_>) -> Result<Vec<Val>> {
@@ -52,17 +54,26 @@ fn nf4_dequant(call: &Call<'_>) -> Result<Vec<Val>> {
         return Err(call.dtype_error(format!("packed must be u8, not {}", packed.dtype)));
     }
     let (dtype, block_size) = (call.shared_dtype([absmax])?, call.at_least("block_size", 1)?);
-    let shape = if call.attr("shape").is_some() { call.shape("shape")?.to_vec() } else { vec![2 * packed.len()] };
+    let shape = if call.attr("shape").is_some() {
+        call.shape("shape")?.to_vec()
+    } else {
+        vec![2 * packed.len()]
+    };
     let count = call.count(&shape)?;
     let blocks = count.div_ceil(block_size);
     if packed.len() != count.div_ceil(2) || absmax.len() != blocks {
         let needed = format!("{shape:?} needs {} bytes and {blocks} scales", count.div_ceil(2));
-        return Err(call.shape_error(format!("{needed}, not packed {:?} and absmax {:?}", packed.shape(), absmax.shape())));
+        return Err(call.shape_error(format!(
+            "{needed}, not packed {:?} and absmax {:?}",
+            packed.shape(),
+            absmax.shape()
+        )));
     }
     let bytes = call.load(&call.reshape(packed, &[packed.len(), 1])?);
     let code = call.index(DType::U32, 1).eq(0.0).select(bytes >> 4.0, bytes & 15.0);
     let codes = call.store(DType::U8, &[packed.len(), 2], code)?;
-    let scales = call.broadcast(&call.reshape(absmax, &[blocks, 1])?, &[blocks, block_size.min(count)])?;
+    let scales =
+        call.broadcast(&call.reshape(absmax, &[blocks, 1])?, &[blocks, block_size.min(count)])?;
 
     // Whole blocks need no copy of the scales.
     let whole = scales.len() == count;
@@ -70,7 +81,8 @@ fn nf4_dequant(call: &Call<'_>) -> Result<Vec<Val>> {
         let flat = call.reshape(val, &[val.len()])?.narrow(0, 0, count);
         if whole { call.reshape(&flat, scales.shape()) } else { Ok(flat) }
     };
-    let (codes, scales) = (aligned(&codes)?, if whole { scales.clone() } else { aligned(&scales)? });
+    let (codes, scales) =
+        (aligned(&codes)?, if whole { scales.clone() } else { aligned(&scales)? });
     let value = look_up(call, dtype.widened(), call.load(&codes), &NF4) * call.load(&scales);
     Ok(vec![call.reshape(&call.store(dtype, codes.shape(), value)?, &shape)?])
 }

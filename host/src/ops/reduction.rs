@@ -9,7 +9,8 @@ use crate::program::Val;
 use crate::tensor::layout::{Layout, Shape};
 
 const KEEPDIMS: Attribute = Attribute::new("keepdims", "false");
-const BASE: Op = Op { attributes: &[Attribute::new("axes", "all"), KEEPDIMS], types: Types::All, ..Op::BASE };
+const BASE: Op =
+    Op { attributes: &[Attribute::new("axes", "all"), KEEPDIMS], types: Types::All, ..Op::BASE };
 
 pub(super) const OPS: &[Op] = &[
     Op {
@@ -21,7 +22,13 @@ pub(super) const OPS: &[Op] = &[
         },
         ..BASE
     },
-    Op { name: "mean", summary: "The mean along `axes`; NaN over an empty axis.", types: Types::Floats, build: mean, ..BASE },
+    Op {
+        name: "mean",
+        summary: "The mean along `axes`; NaN over an empty axis.",
+        types: Types::Floats,
+        build: mean,
+        ..BASE
+    },
     Op {
         name: "max",
         summary: "The greatest along `axes`, or NaN if there is one. An empty axis is an error.",
@@ -80,22 +87,26 @@ fn argmax(call: &Call<'_>) -> Result<Vec<Val>> {
         None => (call.reshape(x, &[x.len()])?, 0, (0..x.rank()).collect()),
     };
     if i32::try_from(rows.shape()[axis]).is_err() {
-        return Err(call.shape_error(format!("positions among {} elements don't fit i32", rows.shape()[axis])));
+        return Err(call.shape_error(format!(
+            "positions among {} elements don't fit i32",
+            rows.shape()[axis]
+        )));
     }
     let mut shape = Shape::from_slice(rows.shape());
     shape.remove(axis);
     let attrs = vec![("axis", Attr::Int(axis as i64))];
-    let found = match call.offer_one("argmax", std::slice::from_ref(&rows), attrs, DType::I32, &shape)? {
-        Some(native) => native,
-        None => {
-            let value = ordered(call.load(&rows));
-            let greatest = call.greatest(rows.shape(), &[axis], value)?;
-            // With a NaN in the row the greatest is NaN, which nothing equals.
-            let wins = value.eq(call.load(&greatest)) | value.ne(value);
-            let position = wins.select(call.index(DType::I32, axis), f64::from(i32::MAX));
-            call.reduce(Reducer::Min, DType::I32, rows.shape(), &[axis], position)?
-        }
-    };
+    let found =
+        match call.offer_one("argmax", std::slice::from_ref(&rows), attrs, DType::I32, &shape)? {
+            Some(native) => native,
+            None => {
+                let value = ordered(call.load(&rows));
+                let greatest = call.greatest(rows.shape(), &[axis], value)?;
+                // With a NaN in the row the greatest is NaN, which nothing equals.
+                let wins = value.eq(call.load(&greatest)) | value.ne(value);
+                let position = wins.select(call.index(DType::I32, axis), f64::from(i32::MAX));
+                call.reduce(Reducer::Min, DType::I32, rows.shape(), &[axis], position)?
+            }
+        };
     let mut kept = Shape::from_slice(x.shape());
     axes.iter().for_each(|&axis| kept[axis] = 1);
     finish(call, found.with(Layout::contiguous(&kept)), &axes)
@@ -105,7 +116,9 @@ fn dot(call: &Call<'_>) -> Result<Vec<Val>> {
     let [a, b] = call.data()?;
     if a.rank() != 1 || a.shape() != b.shape() {
         let (a, b) = (a.shape(), b.shape());
-        return Err(call.shape_error(format!("it takes two vectors of one length, not {a:?} and {b:?}; see `matmul`")));
+        return Err(call.shape_error(format!(
+            "it takes two vectors of one length, not {a:?} and {b:?}; see `matmul`"
+        )));
     }
     let sum = call.reduce(Reducer::Sum, a.dtype, a.shape(), &[0], call.load(a) * call.load(b))?;
     Ok(vec![sum.without_axes(&[0])])

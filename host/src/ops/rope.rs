@@ -51,7 +51,8 @@ fn rotate(call: &Call<'_>, direction: f64) -> Result<Vec<Val>> {
     let index = |axis| call.index(DType::U32, axis).cast(wide);
     let frequency = call.scalar(wide, theta).pow(-index(pair_axis) / call.scalar(wide, half));
     let angle = (call.number_term("offset", wide)? + index(0)) * frequency;
-    let (cos, sin) = (call.store(wide, &table, angle.cos())?, call.store(wide, &table, angle.sin())?);
+    let (cos, sin) =
+        (call.store(wide, &table, angle.cos())?, call.store(wide, &table, angle.sin())?);
 
     let shape = [leading, &split].concat();
     let side = leading.len() - 1 + side_axis;

@@ -4,7 +4,10 @@ use std::cell::RefCell;
 use std::ops::Deref;
 
 use registry_core::expr::Node;
-use registry_core::{Attr, DType, DeviceError, MAX_INPUTS, MAX_RANK, OperandSpec, Place, Primitive, Reducer, UpdateMode};
+use registry_core::{
+    Attr, DType, DeviceError, MAX_INPUTS, MAX_RANK, OperandSpec, Place, Primitive, Reducer,
+    UpdateMode,
+};
 
 use super::{Body, Named, Output, Program, Step, Term, Terms, Val, Work};
 use crate::tensor::layout::{Layout, Shape, element_count};
@@ -65,7 +68,8 @@ impl<'a> Builder<'a> {
     }
 
     pub fn broadcast(&self, val: &Val, shape: &[usize]) -> Result<Val> {
-        let mismatch = || self.shape_error(format!("{:?} doesn't broadcast to {shape:?}", val.shape()));
+        let mismatch =
+            || self.shape_error(format!("{:?} doesn't broadcast to {shape:?}", val.shape()));
         Ok(val.with(val.layout.broadcast(shape).ok_or_else(mismatch)?))
     }
 
@@ -76,7 +80,9 @@ impl<'a> Builder<'a> {
         let root = body.graft(&arena.nodes, &arena.scalars, term.id, |body, node| match node {
             Node::Input(load) => {
                 let val = self.broadcast(&arena.loads[load], shape);
-                val.map(|val| body.load(val.permute(order))).map_err(|failed| error = Some(failed)).ok()
+                val.map(|val| body.load(val.permute(order)))
+                    .map_err(|failed| error = Some(failed))
+                    .ok()
             }
             Node::Index(dtype, axis) => {
                 let moved = order.iter().position(|&old| old == axis)?;
@@ -115,7 +121,11 @@ impl<'a> Builder<'a> {
 
     /// `val`, contiguous from the start of its buffer.
     pub fn packed(&self, val: &Val) -> Result<Val> {
-        if val.layout.offset == 0 && val.layout.is_contiguous() { Ok(val.clone()) } else { self.copy(val) }
+        if val.layout.offset == 0 && val.layout.is_contiguous() {
+            Ok(val.clone())
+        } else {
+            self.copy(val)
+        }
     }
 
     /// `val` in a shape with as many elements, copied only if its strides can't express that.
@@ -130,8 +140,16 @@ impl<'a> Builder<'a> {
     /// Combines `term` over `shape` along `axes`, which stay in the result with length 1.
     ///
     /// `term` loads at least one tensor.
-    pub fn reduce(&self, reducer: Reducer, dtype: DType, shape: &[usize], axes: &[usize], term: Term<'_>) -> Result<Val> {
-        let (mut order, along): (Vec<usize>, Vec<usize>) = (0..shape.len()).partition(|axis| !axes.contains(axis));
+    pub fn reduce(
+        &self,
+        reducer: Reducer,
+        dtype: DType,
+        shape: &[usize],
+        axes: &[usize],
+        term: Term<'_>,
+    ) -> Result<Val> {
+        let (mut order, along): (Vec<usize>, Vec<usize>) =
+            (0..shape.len()).partition(|axis| !axes.contains(axis));
         let kept: Shape = order.iter().map(|&axis| shape[axis]).collect();
         let mut result_shape = Shape::from_slice(shape);
         along.iter().for_each(|&axis| result_shape[axis] = 1);
@@ -172,13 +190,24 @@ impl<'a> Builder<'a> {
         self.check_indexable(data, indices, axis)?;
         let output = self.fresh(data.dtype, &shape)?;
         if !output.is_empty() {
-            self.primitive(Primitive::Gather { axis }, vec![data.clone(), indices.clone()], Output::of(&output, None));
+            self.primitive(
+                Primitive::Gather { axis },
+                vec![data.clone(), indices.clone()],
+                Output::of(&output, None),
+            );
         }
         Ok(output)
     }
 
     /// `target` with `values` written to it. `positions` are the indices or the dynamic starts.
-    pub fn update(&self, mode: UpdateMode, place: Place, target: &Val, values: &Val, positions: &[Val]) -> Result<Val> {
+    pub fn update(
+        &self,
+        mode: UpdateMode,
+        place: Place,
+        target: &Val,
+        values: &Val,
+        positions: &[Val],
+    ) -> Result<Val> {
         if let (Place::Indices { axis }, [indices]) = (&place, positions) {
             self.check_indexable(target, indices, *axis)?;
         }
@@ -193,23 +222,43 @@ impl<'a> Builder<'a> {
 
     /// `target` with `values` in the box that begins at `start`, which lies within it.
     pub fn paste(&self, target: &Val, values: &Val, start: Vec<usize>) -> Result<Val> {
-        self.update(UpdateMode::Set, Place::Region { start, dynamic: Vec::new() }, target, values, &[])
+        self.update(
+            UpdateMode::Set,
+            Place::Region { start, dynamic: Vec::new() },
+            target,
+            values,
+            &[],
+        )
     }
 
     fn check_indexable(&self, data: &Val, indices: &Val, axis: usize) -> Result<()> {
         if data.shape()[axis] == 0 && !indices.is_empty() {
-            let problem = format!("axis {axis} of {:?} is empty, so every index is out of range", data.shape());
+            let problem = format!(
+                "axis {axis} of {:?} is empty, so every index is out of range",
+                data.shape()
+            );
             return Err(self.shape_error(problem));
         }
         Ok(())
     }
 
     fn primitive(&self, primitive: Primitive, inputs: Vec<Val>, output: Output) {
-        self.push(Step { work: Work::Primitive(primitive), inputs, outputs: vec![output], scalars: Vec::new() });
+        self.push(Step {
+            work: Work::Primitive(primitive),
+            inputs,
+            outputs: vec![output],
+            scalars: Vec::new(),
+        });
     }
 
     /// Offers an op to the backend by name, and gives its outputs if the backend takes it.
-    pub fn offer(&self, name: &str, inputs: &[Val], attrs: Vec<(&str, Attr)>, outputs: &[(DType, &[usize])]) -> Result<Option<Vec<Val>>> {
+    pub fn offer(
+        &self,
+        name: &str,
+        inputs: &[Val],
+        attrs: Vec<(&str, Attr)>,
+        outputs: &[(DType, &[usize])],
+    ) -> Result<Option<Vec<Val>>> {
         if inputs.iter().any(Val::is_empty) || outputs.iter().any(|(_, shape)| shape.contains(&0)) {
             return Ok(None);
         }
@@ -223,14 +272,33 @@ impl<'a> Builder<'a> {
     }
 
     /// [`offer`](Self::offer) for an op with one output.
-    pub fn offer_one(&self, name: &str, inputs: &[Val], attrs: Vec<(&str, Attr)>, dtype: DType, shape: &[usize]) -> Result<Option<Val>> {
-        Ok(self.offer(name, inputs, attrs, &[(dtype, shape)])?.and_then(|mut outputs| outputs.pop()))
+    pub fn offer_one(
+        &self,
+        name: &str,
+        inputs: &[Val],
+        attrs: Vec<(&str, Attr)>,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Option<Val>> {
+        Ok(self
+            .offer(name, inputs, attrs, &[(dtype, shape)])?
+            .and_then(|mut outputs| outputs.pop()))
     }
 
     /// Adds an op that the backend must run by name. Each output may start as one of the inputs.
-    pub fn named(&self, named: Named, inputs: Vec<Val>, outputs: &[(DType, &[usize], Option<usize>)], scalars: Vec<u64>) -> Result<Vec<Val>> {
-        let vals: Vec<Val> = outputs.iter().map(|&(dtype, shape, _)| self.fresh(dtype, shape)).collect::<Result<_>>()?;
-        let outputs = vals.iter().zip(outputs).map(|(val, output)| Output::of(val, output.2)).collect();
+    pub fn named(
+        &self,
+        named: Named,
+        inputs: Vec<Val>,
+        outputs: &[(DType, &[usize], Option<usize>)],
+        scalars: Vec<u64>,
+    ) -> Result<Vec<Val>> {
+        let vals: Vec<Val> = outputs
+            .iter()
+            .map(|&(dtype, shape, _)| self.fresh(dtype, shape))
+            .collect::<Result<_>>()?;
+        let outputs =
+            vals.iter().zip(outputs).map(|(val, output)| Output::of(val, output.2)).collect();
         let step = Step { work: Work::Named(named), inputs, outputs, scalars };
         let spec = self.program.borrow().request(&step);
         self.device.kernels().prepare(self.device, &spec)?;
@@ -241,7 +309,12 @@ impl<'a> Builder<'a> {
     /// What the backend says the outputs of an op are.
     pub fn outputs_of(&self, named: &Named, inputs: &[Val]) -> Result<Vec<OperandSpec>> {
         let inputs = inputs.iter().map(|input| self.program.borrow().input_spec(input)).collect();
-        Ok(self.device.kernels().prepare(self.device, &named.spec(inputs, Vec::new()))?.outputs.clone())
+        Ok(self
+            .device
+            .kernels()
+            .prepare(self.device, &named.spec(inputs, Vec::new()))?
+            .outputs
+            .clone())
     }
 
     /// Whether the backend has taken an op of this name.

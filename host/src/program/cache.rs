@@ -45,7 +45,11 @@ impl KernelCache {
                 };
                 let general = answer.as_ref().is_ok_and(|kernel| kernel.any_layout);
                 // Outputs that the backend found hold for these shapes alone.
-                let key = if general && !spec.outputs.is_empty() { without_layouts(spec) } else { spec.clone() };
+                let key = if general && !spec.outputs.is_empty() {
+                    without_layouts(spec)
+                } else {
+                    spec.clone()
+                };
                 let _evicted = self.0.lock().push(key, answer.clone());
                 answer
             }

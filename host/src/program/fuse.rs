@@ -19,7 +19,8 @@ pub(super) fn fuse(program: &mut Program, kept: &[ValueId]) {
     drop_unused(program, kept);
     let mut readers = vec![0usize; program.values.len()];
     for step in &program.steps {
-        let mut values: SmallVec<[ValueId; 8]> = step.inputs.iter().map(|input| input.value).collect();
+        let mut values: SmallVec<[ValueId; 8]> =
+            step.inputs.iter().map(|input| input.value).collect();
         values.sort_unstable();
         values.dedup();
         values.iter().for_each(|&value| readers[value] += 1);
@@ -78,7 +79,9 @@ fn pays(producer: &Step, reader: &Step, read: &Val, readers: usize) -> bool {
     }
     let costly = |node: &Node| match node {
         Node::Unary(op, _) => !matches!(op, Unary::Neg | Unary::Abs | Unary::Not),
-        Node::Binary(op, ..) => matches!(op, Binary::Div | Binary::Rem | Binary::Pow | Binary::Atan2),
+        Node::Binary(op, ..) => {
+            matches!(op, Binary::Div | Binary::Rem | Binary::Pow | Binary::Atan2)
+        }
         _ => false,
     };
     once || (producer.inputs.len() <= 1 && nodes.len() <= 6 && !nodes.iter().any(costly))
@@ -89,7 +92,11 @@ fn inline(producer: &Step, reader: &Step, value: ValueId) -> Option<Step> {
     let (inner, outer) = (&expr(producer)?.nodes, &expr(reader)?.nodes);
     let axes = Axes::of(producer, inner);
     let walks: Vec<Option<Walk>> = (reader.inputs.iter())
-        .map(|input| if input.value == value { axes.walk(&input.layout).map(Some) } else { Some(None) })
+        .map(
+            |input| {
+                if input.value == value { axes.walk(&input.layout).map(Some) } else { Some(None) }
+            },
+        )
         .collect::<Option<_>>()?;
 
     let mut body = Body::default();
@@ -146,7 +153,8 @@ struct Walk {
 impl Axes {
     fn of(producer: &Step, nodes: &[Node]) -> Self {
         let output = Layout::contiguous(&producer.outputs[0].shape);
-        let indexed = |axis| nodes.iter().any(|node| matches!(node, Node::Index(_, used) if *used == axis));
+        let indexed =
+            |axis| nodes.iter().any(|node| matches!(node, Node::Index(_, used) if *used == axis));
         let mut axes: SmallVec<[Axis; 4]> = SmallVec::new();
         for axis in (0..output.rank()).filter(|&axis| output.shape[axis] != 1) {
             let extent = output.shape[axis] as isize;
@@ -158,7 +166,9 @@ impl Axes {
                     && strides.into_iter().all(|by| by[outer.innermost] == by[axis] * extent)
             };
             match axes.last_mut() {
-                Some(outer) if continues(outer) => *outer = Axis { extent: outer.extent * extent, ..next },
+                Some(outer) if continues(outer) => {
+                    *outer = Axis { extent: outer.extent * extent, ..next }
+                }
                 _ => axes.push(next),
             }
         }
@@ -168,7 +178,8 @@ impl Axes {
     /// `None` if an axis of `view` carries from one of these axes into another.
     fn walk(&self, view: &Layout) -> Option<Walk> {
         let coordinate = |axis: &Axis| view.offset as isize / axis.stride % axis.extent;
-        let mut reach: SmallVec<[(isize, isize); 4]> = self.0.iter().map(|axis| (coordinate(axis), coordinate(axis))).collect();
+        let mut reach: SmallVec<[(isize, isize); 4]> =
+            self.0.iter().map(|axis| (coordinate(axis), coordinate(axis))).collect();
         let mut moves = smallvec![None; view.rank()];
         for (index, (&extent, &stride)) in view.shape.iter().zip(&view.strides).enumerate() {
             if extent == 1 || stride == 0 {
@@ -180,7 +191,8 @@ impl Axes {
             *(if step < 0 { low } else { high }) += step * (extent as isize - 1);
             moves[index] = Some((self.0[along].innermost, step));
         }
-        let inside = self.0.iter().zip(&reach).all(|(axis, &(low, high))| 0 <= low && high < axis.extent);
+        let inside =
+            self.0.iter().zip(&reach).all(|(axis, &(low, high))| 0 <= low && high < axis.extent);
         let start = self.0.iter().map(|axis| (axis.innermost, coordinate(axis))).collect();
         inside.then_some(Walk { start, moves })
     }
@@ -199,12 +211,14 @@ impl Walk {
 
     /// The producer's index along `axis`, from the reader's indices.
     fn index(&self, body: &mut Body, dtype: DType, axis: usize) -> NodeId {
-        let constant = |value: isize| Node::Const(dtype, value as u64 & u64::MAX >> (64 - 8 * dtype.size()));
+        let constant =
+            |value: isize| Node::Const(dtype, value as u64 & u64::MAX >> (64 - 8 * dtype.size()));
         let start = self.start.iter().find(|(known, _)| *known == axis).map_or(0, |start| start.1);
         let mut total = body.push(constant(start));
         for (reader_axis, step) in self.moves.iter().enumerate() {
             if let Some((_, step)) = step.filter(|(along, _)| *along == axis) {
-                let (index, step) = (body.push(Node::Index(dtype, reader_axis)), body.push(constant(step)));
+                let (index, step) =
+                    (body.push(Node::Index(dtype, reader_axis)), body.push(constant(step)));
                 let distance = body.push(Node::Binary(Binary::Mul, index, step));
                 total = body.push(Node::Binary(Binary::Add, total, distance));
             }

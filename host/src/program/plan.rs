@@ -43,7 +43,12 @@ struct Specialised {
 
 impl Plan {
     /// Plans `program`. Its first inputs are state, one for each new value in `state`.
-    pub fn new(device: &Device, mut program: Program, state: Vec<Val>, mut results: Vec<Val>) -> Result<Self> {
+    pub fn new(
+        device: &Device,
+        mut program: Program,
+        state: Vec<Val>,
+        mut results: Vec<Val>,
+    ) -> Result<Self> {
         let kept: Vec<_> = state.iter().chain(&results).map(|val| val.value).collect();
         fuse(&mut program, &kept);
         let mut schedule = schedule(&mut program, state, &mut results);
@@ -63,8 +68,10 @@ impl Plan {
                     kernels.len() - 1
                 }
             };
-            planned.inputs = step.inputs.iter().map(|input| schedule.slot_of[input.value]).collect();
-            planned.outputs = step.outputs.iter().map(|output| schedule.slot_of[output.value]).collect();
+            planned.inputs =
+                step.inputs.iter().map(|input| schedule.slot_of[input.value]).collect();
+            planned.outputs =
+                step.outputs.iter().map(|output| schedule.slot_of[output.value]).collect();
             planned.scalars.clone_from(&step.scalars);
             steps.push(planned);
         }
@@ -76,7 +83,10 @@ impl Plan {
             scratch: None,
             kernels,
             steps,
-            results: results.into_iter().map(|val| (schedule.slot_of[val.value], val.layout)).collect(),
+            results: results
+                .into_iter()
+                .map(|val| (schedule.slot_of[val.value], val.layout))
+                .collect(),
         })
     }
 
@@ -97,7 +107,9 @@ impl Plan {
             let graph = self.graph_spec(inputs);
             match device.handle().compile(&graph) {
                 Ok(kernel) => return Ok(self.replaced_by(&graph, Arc::new(Prepared::new(kernel)))),
-                Err(DeviceError::Unsupported(why)) => log::debug!("{}: a graph runs step by step: {why}", device.id()),
+                Err(DeviceError::Unsupported(why)) => {
+                    log::debug!("{}: a graph runs step by step: {why}", device.id())
+                }
                 Err(error) => return Err(device.error(error)),
             }
         }
@@ -110,13 +122,15 @@ impl Plan {
     fn graph_spec(&self, inputs: Vec<Slot>) -> GraphSpec {
         let mut graph = GraphSpec::default();
         graph.slots = [inputs, self.result_slots.clone(), self.scratch_slots.clone()].concat();
-        let (mut read, mut written) = (vec![false; graph.slots.len()], vec![false; graph.slots.len()]);
+        let (mut read, mut written) =
+            (vec![false; graph.slots.len()], vec![false; graph.slots.len()]);
         for step in &self.steps {
             step.inputs.iter().for_each(|&slot| read[slot] = true);
             step.outputs.iter().for_each(|&slot| written[slot] = true);
         }
         graph.inputs = (0..self.inputs).filter(|&slot| read[slot] || written[slot]).collect();
-        graph.outputs = (0..self.inputs + self.result_slots.len()).filter(|&slot| written[slot]).collect();
+        graph.outputs =
+            (0..self.inputs + self.result_slots.len()).filter(|&slot| written[slot]).collect();
         graph.ops = self.kernels.iter().map(|kernel| kernel.spec.clone()).collect();
         graph.steps.clone_from(&self.steps);
         // The backend owns every slot that isn't listed, and shouldn't allocate the unused ones.
@@ -129,11 +143,22 @@ impl Plan {
     }
 
     fn replaced_by(self, graph: &GraphSpec, kernel: SharedKernel) -> Self {
-        let flat = |&slot: &usize| OperandSpec::contiguous(graph.slots[slot].dtype, &[graph.slots[slot].len]);
-        let spec = OpSpec::new("graph", graph.inputs.iter().map(flat).collect(), graph.outputs.iter().map(flat).collect());
+        let flat = |&slot: &usize| {
+            OperandSpec::contiguous(graph.slots[slot].dtype, &[graph.slots[slot].len])
+        };
+        let spec = OpSpec::new(
+            "graph",
+            graph.inputs.iter().map(flat).collect(),
+            graph.outputs.iter().map(flat).collect(),
+        );
         let mut step = ext::Step::default();
         (step.inputs, step.outputs) = (graph.inputs.clone(), graph.outputs.clone());
-        Self { scratch_slots: Vec::new(), kernels: vec![Specialised { kernel, spec }], steps: vec![step], ..self }
+        Self {
+            scratch_slots: Vec::new(),
+            kernels: vec![Specialised { kernel, spec }],
+            steps: vec![step],
+            ..self
+        }
     }
 
     /// Queues the work. `inputs` are buffers of `device` like those that the plan was made for, and
@@ -156,9 +181,17 @@ impl Plan {
             let mut views = SmallVec::<[BufferView<'_>; 8]>::new();
             for step in steps {
                 let spec = &self.kernels[step.op].spec;
-                let operands = step.inputs.iter().zip(&spec.inputs).chain(step.outputs.iter().zip(&spec.outputs));
+                let operands = step
+                    .inputs
+                    .iter()
+                    .zip(&spec.inputs)
+                    .chain(step.outputs.iter().zip(&spec.outputs));
                 for (&slot, operand) in operands {
-                    views.push(storage(slot).buffer.view(operand.offset, &operand.shape, &operand.strides));
+                    views.push(storage(slot).buffer.view(
+                        operand.offset,
+                        &operand.shape,
+                        &operand.strides,
+                    ));
                 }
             }
             let mut rest = &views[..];
@@ -167,13 +200,19 @@ impl Plan {
                 let (inputs, after) = rest.split_at(step.inputs.len());
                 let (outputs, after) = after.split_at(step.outputs.len());
                 rest = after;
-                launches.push(self.kernels[step.op].kernel.kernel.launch(inputs, outputs, &step.scalars));
+                launches.push(self.kernels[step.op].kernel.kernel.launch(
+                    inputs,
+                    outputs,
+                    &step.scalars,
+                ));
             }
             // SAFETY: the kernels were prepared on this device for exactly these layouts, dtypes
             // and buffer lengths, and the schedule lets an output share only the input it names.
             unsafe { device.handle().submit(&launches) }.map_err(|error| device.error(error))?;
         }
         let results = self.results.iter();
-        Ok(results.map(|(slot, layout)| Tensor::stored(Arc::clone(storage(*slot)), layout.clone())).collect())
+        Ok(results
+            .map(|(slot, layout)| Tensor::stored(Arc::clone(storage(*slot)), layout.clone()))
+            .collect())
     }
 }

@@ -21,7 +21,11 @@ pub(super) struct Schedule {
 
 /// Schedules `program`, adding the copies that it needs. Input `i` is state if there is a
 /// `state[i]`, which is its new value. `results` may be moved to copies.
-pub(super) fn schedule(program: &mut Program, mut state: Vec<Val>, results: &mut [Val]) -> Schedule {
+pub(super) fn schedule(
+    program: &mut Program,
+    mut state: Vec<Val>,
+    results: &mut [Val],
+) -> Schedule {
     separate_state(program, &mut state, results);
     copy_before_overwriting(program, &state, results);
     leave_state_buffers(program, &mut state, results);
@@ -42,7 +46,8 @@ fn separate_state(program: &mut Program, state: &mut [Val], results: &mut [Val])
     for position in 0..state.len() {
         let value = state[position].value;
         let unchanged = value == program.inputs[position];
-        let taken = program.inputs.contains(&value) || state[..position].iter().any(|other| other.value == value);
+        let taken = program.inputs.contains(&value)
+            || state[..position].iter().any(|other| other.value == value);
         if !program.fills(&state[position]) || (taken && !unchanged) {
             append_copy(program, &mut state[position]);
         }
@@ -122,7 +127,9 @@ fn return_state(program: &mut Program, state: &[Val], results: &[Val]) -> Vec<(V
     let roots = roots(program);
     let busy = busy_until(program, &roots, results);
     let made_by: FxHashMap<ValueId, usize> = (program.steps.iter().enumerate())
-        .flat_map(|(position, step)| step.outputs.iter().map(move |output| (output.value, position)))
+        .flat_map(|(position, step)| {
+            step.outputs.iter().map(move |output| (output.value, position))
+        })
         .collect();
     let mut pinned = Vec::new();
     for (slot, new) in state.iter().enumerate() {
@@ -132,7 +139,9 @@ fn return_state(program: &mut Program, state: &[Val], results: &[Val]) -> Vec<(V
         let in_old = |input: &Val| roots.get(input.value) == Some(&old);
         let mut reads = step.inputs.iter().enumerate().filter(|(_, input)| in_old(input));
         let same_elements = match (&step.work, reads.next(), reads.next()) {
-            (Work::Primitive(Primitive::Map { .. }), Some((input, read)), None) => program.fills(read).then_some(input),
+            (Work::Primitive(Primitive::Map { .. }), Some((input, read)), None) => {
+                program.fills(read).then_some(input)
+            }
             _ => None,
         };
         if busy[old] <= position {

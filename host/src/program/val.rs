@@ -74,6 +74,9 @@ impl Val {
             return Ok(());
         }
         let (old, new) = (old.join(", "), new.join(", "));
-        Err(Error::shape(op, format!("state keeps its dtypes and shapes, but {old} would become {new}")))
+        Err(Error::shape(
+            op,
+            format!("state keeps its dtypes and shapes, but {old} would become {new}"),
+        ))
     }
 }

@@ -158,9 +158,15 @@ impl Layout {
     /// The position in the buffer of each element, in row-major order.
     #[cfg(test)]
     pub fn positions(&self) -> Vec<isize> {
-        self.shape.iter().zip(&self.strides).fold(vec![self.offset as isize], |starts, (&n, &by)| {
-            starts.iter().flat_map(|start| (0..n as isize).map(move |i| start + i * by)).collect()
-        })
+        self.shape.iter().zip(&self.strides).fold(
+            vec![self.offset as isize],
+            |starts, (&n, &by)| {
+                starts
+                    .iter()
+                    .flat_map(|start| (0..n as isize).map(move |i| start + i * by))
+                    .collect()
+            },
+        )
     }
 }
 
@@ -178,7 +184,8 @@ mod tests {
             whole.narrow(0, 1, 2, 1).permute(&[2, 0, 1]),
             Layout::contiguous(&[12]).broadcast(&[2, 2, 12]).unwrap(),
         ];
-        let shapes: [&[usize]; 6] = [&[48], &[24, 2], &[4, 12], &[2, 2, 1, 3, 4], &[8, 6], &[3, 16]];
+        let shapes: [&[usize]; 6] =
+            [&[48], &[24, 2], &[4, 12], &[2, 2, 1, 3, 4], &[8, 6], &[3, 16]];
         let mut free = 0;
         for (view, shape) in views.iter().flat_map(|view| shapes.map(|shape| (view, shape))) {
             if let Some(reshaped) = view.reshape(shape) {

@@ -134,7 +134,12 @@ impl Tensor {
         min_axes = "min"
     }
 
-    fn apply_with(&self, op: &str, name: &'static str, value: impl Into<AttrValue>) -> Result<Self> {
+    fn apply_with(
+        &self,
+        op: &str,
+        name: &'static str,
+        value: impl Into<AttrValue>,
+    ) -> Result<Self> {
         self.apply(op, &[], &Attrs::new().with(name, value))
     }
 
@@ -211,7 +216,8 @@ impl Tensor {
 
     /// The part of `axis` within `range`, which is clamped as NumPy's slices are.
     pub fn slice(&self, axis: isize, range: std::ops::Range<usize>) -> Result<Self> {
-        let attrs = Attrs::new().with("axes", axis).with("start", range.start).with("stop", range.end);
+        let attrs =
+            Attrs::new().with("axes", axis).with("start", range.start).with("stop", range.end);
         self.apply("slice", &[], &attrs)
     }
 
@@ -228,7 +234,12 @@ impl Tensor {
     }
 
     /// Overwrites part of `axis` with `values`, from `start`: a number or a 0-d tensor.
-    pub fn update_slice(&mut self, values: &Self, axis: isize, start: impl Into<AttrValue>) -> Result<()> {
+    pub fn update_slice(
+        &mut self,
+        values: &Self,
+        axis: isize,
+        start: impl Into<AttrValue>,
+    ) -> Result<()> {
         let attrs = Attrs::new().with("axes", axis).with("start", start);
         values.device().run_in_place("update_slice", &mut [self], &[values], &attrs)
     }

@@ -57,7 +57,10 @@ impl Tensor {
     }
 
     /// Hands `each` the bytes in order, a piece at a time, with where each piece starts.
-    pub(crate) fn read_chunks(&self, mut each: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn read_chunks(
+        &self,
+        mut each: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let (packed, total) = (self.contiguous()?, self.byte_len());
         let mut chunk = self.zeroed(total.min(CHUNK_BYTES))?;
         for at in (0..total.max(1)).step_by(CHUNK_BYTES) {
@@ -88,7 +91,8 @@ impl Tensor {
         if self.dtype() == T::DTYPE {
             return Ok(());
         }
-        let problem = format!("the tensor holds {}, not {}: `cast` it first", self.dtype(), T::DTYPE);
+        let problem =
+            format!("the tensor holds {}, not {}: `cast` it first", self.dtype(), T::DTYPE);
         Err(Error::dtype(call, problem))
     }
 

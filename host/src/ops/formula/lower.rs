@@ -47,22 +47,42 @@ const BINARY: &[(&str, Binary)] = &[
 const ON_FLOATS: &[&str] = &["sigmoid", "silu", "swish", "gelu", "leaky_relu", "elu", "fma"];
 const ON_ANY: &[&str] = &["relu", "pow", "gt", "ge", "clip", "where", "and", "or", "not"];
 
-pub(super) fn lower<'a>(items: &[Item<'_>], terms: &'a Terms, inputs: &[Term<'a>], dtype: DType) -> Result<Term<'a>> {
+pub(super) fn lower<'a>(
+    items: &[Item<'_>],
+    terms: &'a Terms,
+    inputs: &[Term<'a>],
+    dtype: DType,
+) -> Result<Term<'a>> {
     let number = if dtype == DType::Bool { DType::U32 } else { dtype.widened() };
     let mut stack: Vec<Term<'a>> = Vec::new();
     for (position, &Item { at, ref kind }) in items.iter().enumerate() {
         let term = match *kind {
             Kind::Number(text) => terms.constant(number, literal(at, text, number)?),
             Kind::Name("pi") if number.is_float() => terms.constant(number, std::f64::consts::PI),
-            Kind::Name(text @ ("inf" | "nan")) => terms.constant(number, literal(at, text, number)?),
-            Kind::Name(name) => match ('a'..).zip(inputs).find(|(letter, _)| name.chars().eq([*letter])) {
-                Some((_, &input)) => input,
-                None => return fail(at, format!("there is no input `{name}`: {} were given", inputs.len())),
-            },
+            Kind::Name(text @ ("inf" | "nan")) => {
+                terms.constant(number, literal(at, text, number)?)
+            }
+            Kind::Name(name) => {
+                match ('a'..).zip(inputs).find(|(letter, _)| name.chars().eq([*letter])) {
+                    Some((_, &input)) => input,
+                    None => {
+                        return fail(
+                            at,
+                            format!("there is no input `{name}`: {} were given", inputs.len()),
+                        );
+                    }
+                }
+            }
             Kind::Call(name, count) => {
                 let arguments = stack.split_off(stack.len() - count);
-                let squares = name == "pow" && count == 2 && matches!(items[position - 1].kind, Kind::Number("2"));
-                if squares { arguments[0].cast(number).square() } else { call(at, name, &arguments, number)? }
+                let squares = name == "pow"
+                    && count == 2
+                    && matches!(items[position - 1].kind, Kind::Number("2"));
+                if squares {
+                    arguments[0].cast(number).square()
+                } else {
+                    call(at, name, &arguments, number)?
+                }
             }
         };
         stack.push(term);
@@ -71,7 +91,9 @@ pub(super) fn lower<'a>(items: &[Item<'_>], terms: &'a Terms, inputs: &[Term<'a>
 }
 
 fn literal(at: usize, text: &str, dtype: DType) -> Result<Number> {
-    let Ok(float) = text.parse::<f64>() else { return fail(at, format!("`{text}` is not a number")) };
+    let Ok(float) = text.parse::<f64>() else {
+        return fail(at, format!("`{text}` is not a number"));
+    };
     let most = match dtype {
         DType::I32 => i32::MAX.into(),
         DType::U32 => u32::MAX.into(),

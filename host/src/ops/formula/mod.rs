@@ -27,7 +27,12 @@ fn fail<T>(at: usize, problem: impl Into<String>) -> Result<T> {
 }
 
 /// The term that `text` describes, over `inputs` that hold `dtype` or `bool`.
-pub(super) fn evaluate<'a>(text: &str, terms: &'a Terms, inputs: &[Term<'a>], dtype: DType) -> Result<Term<'a>> {
+pub(super) fn evaluate<'a>(
+    text: &str,
+    terms: &'a Terms,
+    inputs: &[Term<'a>],
+    dtype: DType,
+) -> Result<Term<'a>> {
     lower::lower(&parse::parse(text)?, terms, inputs, dtype)
 }
 
@@ -91,10 +96,14 @@ mod tests {
     /// A fully bracketed formula, and its postfix form.
     fn trees() -> impl Strategy<Value = (String, String)> {
         let leaf = "[ab]|[1-9]".prop_map(|leaf| (leaf.clone(), leaf));
-        let operator = prop::sample::select(vec![("+", "add"), ("/", "div"), ("**", "pow"), ("<=", "le")]);
+        let operator =
+            prop::sample::select(vec![("+", "add"), ("/", "div"), ("**", "pow"), ("<=", "le")]);
         leaf.prop_recursive(6, 40, 2, move |tree| {
             (tree.clone(), operator.clone(), tree).prop_map(|(left, (sign, name), right)| {
-                (format!("({} {sign}{})", left.0, right.0), format!("{} {} {name}/2", left.1, right.1))
+                (
+                    format!("({} {sign}{})", left.0, right.0),
+                    format!("{} {} {name}/2", left.1, right.1),
+                )
             })
         })
     }

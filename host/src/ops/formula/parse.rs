@@ -83,7 +83,8 @@ impl<'t> Parser<'t> {
         loop {
             let rest = self.rest();
             let next = INFIX.iter().find(|(sign, ..)| rest.starts_with(sign));
-            let Some(&(sign, function, precedence)) = next.filter(|infix| infix.2 >= weakest) else {
+            let Some(&(sign, function, precedence)) = next.filter(|infix| infix.2 >= weakest)
+            else {
                 return Ok(());
             };
             let at = self.at;
@@ -110,7 +111,9 @@ impl<'t> Parser<'t> {
             Kind::Call(if rest.starts_with('-') { "neg" } else { "not" }, 1)
         } else if rest.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
             Kind::Number(self.take(|before, c| {
-                c.is_ascii_alphanumeric() || c == '.' || (matches!(c, '+' | '-') && before.ends_with(['e', 'E']))
+                c.is_ascii_alphanumeric()
+                    || c == '.'
+                    || (matches!(c, '+' | '-') && before.ends_with(['e', 'E']))
             }))
         } else if rest.starts_with(|c: char| c.is_ascii_alphabetic()) {
             let name = self.take(|_, c| c.is_ascii_alphanumeric() || c == '_');
@@ -134,7 +137,10 @@ impl<'t> Parser<'t> {
     /// Takes characters while `belongs`, which also sees those taken so far.
     fn take(&mut self, belongs: impl Fn(&str, char) -> bool) -> &'t str {
         let rest = self.rest();
-        let end = rest.char_indices().find(|&(at, c)| !belongs(&rest[..at], c)).map_or(rest.len(), |(at, _)| at);
+        let end = rest
+            .char_indices()
+            .find(|&(at, c)| !belongs(&rest[..at], c))
+            .map_or(rest.len(), |(at, _)| at);
         self.at += end;
         &rest[..end]
     }

@@ -1,0 +1,147 @@
+//! What every op should give, in `f64` and exact integers.
+//!
+//! Each function follows NumPy's or PyTorch's definition with plain loops, and shares no code with
+//! the op library or any backend. It is given only the suite's own well-formed cases.
+
+mod elementwise;
+pub mod expression;
+pub mod layout;
+mod linear;
+pub mod node;
+pub mod reduce;
+mod rows;
+mod training;
+
+use std::collections::BTreeMap;
+
+pub use elementwise::{sigmoid, zip};
+use registry_core::Attr;
+
+use super::array::Array;
+use super::tolerance::{Estimate, Expected};
+
+/// An op's attributes.
+#[derive(Clone, Debug, Default)]
+pub struct Settings(pub BTreeMap<&'static str, Attr>);
+
+impl Settings {
+    pub fn ints(&self, name: &str) -> Option<Vec<i64>> {
+        match self.0.get(name)? {
+            Attr::Int(value) => Some(vec![*value]),
+            Attr::Ints(values) => Some(values.clone()),
+            _ => None,
+        }
+    }
+
+    pub fn int(&self, name: &str, default: i64) -> i64 {
+        self.ints(name).map_or(default, |values| values[0])
+    }
+
+    pub fn float(&self, name: &str, default: f64) -> f64 {
+        match self.0.get(name) {
+            Some(Attr::Float(value)) => *value,
+            Some(Attr::Int(value)) => *value as f64,
+            _ => default,
+        }
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        match self.0.get(name)? {
+            Attr::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.0.get(name) == Some(&Attr::Bool(true))
+    }
+
+    fn axis(&self, default: i64, rank: usize) -> usize {
+        from_end(self.int("axis", default), rank)
+    }
+
+    fn axes(&self, name: &str, rank: usize) -> Option<Vec<usize>> {
+        Some(self.ints(name)?.into_iter().map(|axis| from_end(axis, rank)).collect())
+    }
+
+    /// One value for each of `count` axes, from a list of them or from one that they share.
+    fn per_axis(&self, name: &str, default: i64, count: usize) -> Vec<i64> {
+        self.ints(name).unwrap_or(vec![default]).into_iter().cycle().take(count).collect()
+    }
+}
+
+/// A position that counts from the end if it is negative.
+fn from_end(position: i64, extent: usize) -> usize {
+    (if position < 0 { position + extent as i64 } else { position }) as usize
+}
+
+/// A compensated sum, so that it can judge `f64` results too, and the sum of the terms' sizes.
+#[derive(Clone, Copy, Default)]
+pub struct Sum {
+    rounded: f64,
+    lost: f64,
+    pub magnitude: f64,
+}
+
+impl Sum {
+    pub fn of(terms: impl IntoIterator<Item = f64>) -> Self {
+        let mut sum = Self::default();
+        terms.into_iter().for_each(|term| sum.add(term));
+        sum
+    }
+
+    pub fn add(&mut self, term: f64) {
+        let next = self.rounded + term;
+        let taken = next - self.rounded;
+        self.lost += (self.rounded - (next - taken)) + (term - taken);
+        self.rounded = next;
+        self.magnitude += term.abs();
+    }
+
+    pub fn value(self) -> f64 {
+        if self.rounded.is_finite() { self.rounded + self.lost } else { self.rounded }
+    }
+
+    pub fn estimate(self) -> Estimate {
+        Estimate::new(self.value(), self.magnitude)
+    }
+}
+
+/// The outputs of a library op. `map` and `eigh` are judged by their cases instead.
+pub fn evaluate(op: &str, inputs: &[Array], settings: &Settings) -> Vec<Expected> {
+    let x = &inputs[0];
+    let exact = |array: Array| array.map(Estimate::exact);
+    let output = match op {
+        "sum" | "mean" | "max" | "min" => reduce::over_axes(op, x, settings),
+        "argmax" => reduce::argmax(x, settings),
+        "softmax" | "log_softmax" => rows::softmax(x, settings, op == "log_softmax"),
+        "layer_norm" | "rms_norm" => rows::norm(x, &inputs[1], inputs.get(2), settings),
+        "rope" => rows::rope(x, settings, 1.0),
+        "dot" | "matmul" => linear::matmul(x, &inputs[1], settings),
+        "conv2d" => linear::conv2d(x, &inputs[1], inputs.get(2), settings),
+        "attention" => linear::attention(x, &inputs[1], &inputs[2], inputs.get(3), settings),
+        "reshape" => exact(layout::reshape(x, settings)),
+        "transpose" => exact(layout::transpose(x, settings)),
+        "slice" => exact(layout::slice(x, settings)),
+        "update_slice" => exact(layout::update_slice(x, &inputs[1], settings)),
+        "pad" => exact(layout::pad(x, settings)),
+        "concat" => exact(layout::concat(inputs, settings)),
+        "gather" => exact(layout::take(x, &inputs[1], settings.axis(0, x.rank()))),
+        "scatter_add" => layout::scatter_add(x, &inputs[1], &inputs[2], settings.axis(0, x.rank())),
+        "silu_backward" => training::silu_backward(inputs),
+        "softmax_backward" => training::softmax_backward(x, &inputs[1], settings),
+        "rope_backward" => rows::rope(x, settings, -1.0),
+        "cross_entropy" => training::cross_entropy(x, &inputs[1], settings),
+        "cross_entropy_backward" => {
+            training::cross_entropy_backward(x, &inputs[1], inputs.get(2), settings)
+        }
+        "nf4_dequant" => training::nf4_dequant(x, &inputs[1], settings),
+        "rms_norm_backward" => {
+            return training::rms_norm_backward(x, &inputs[1], &inputs[2], settings);
+        }
+        "matmul_backward" => return training::matmul_backward(x, &inputs[1], &inputs[2], settings),
+        "adamw_step" => return training::adamw_step(inputs, settings),
+        _ => elementwise::evaluate(op, inputs, settings),
+    };
+    vec![output]
+}
