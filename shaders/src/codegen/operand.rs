@@ -186,9 +186,10 @@ impl Operand {
         }
     }
 
-    /// The bits of an element that is zero.
+    /// The bits of an element that is zero. It is no constant, since naga turns a constant vector
+    /// of vectors into SPIR-V that drivers reject.
     pub fn zero(&self) -> String {
-        format!("{}()", bits_type(self.view.dtype))
+        format!("{}(p.zero)", bits_type(self.view.dtype))
     }
 }
 
