@@ -2,8 +2,10 @@
 
 mod artifacts;
 mod machine;
+mod pjrt;
 mod vulkan;
 
 pub use artifacts::{binary, c_library, dependency, example, plugin, repository};
 pub use machine::{Machine, Run, entry};
+pub use pjrt::PjrtStandIn;
 pub use vulkan::lavapipe_manifest;

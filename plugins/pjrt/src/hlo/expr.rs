@@ -75,10 +75,10 @@ fn unary(op: Unary, x: Value<'_>) -> Value<'_> {
         Unary::Exp => x.unary("exponential"),
         Unary::Expm1 => x.unary("exponential_minus_one"),
         Unary::Log => x.unary("log"),
-        Unary::Log1p => x.unary("log_plus_one"),
+        Unary::Log1p => math::log1p(x),
         Unary::Sin => x.unary("sine"),
         Unary::Cos => x.unary("cosine"),
-        Unary::Tanh => x.unary("tanh"),
+        Unary::Tanh => math::tanh(x),
         Unary::Erf => x.unary("chlo.erf"),
         Unary::Erfc => math::erfc(x),
     }

@@ -1,6 +1,6 @@
 //! Matrix products and convolutions.
 
-use registry_core::{DeviceError, OpSpec, OperandSpec};
+use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec};
 
 use super::module::{Type, array, list};
 use super::value::Value;
@@ -49,7 +49,7 @@ pub fn matmul<'m>(a: Value<'m>, b: Value<'m>, tf32: bool) -> Value<'m> {
     dot(a.convert(operand_type(a)), b.convert(operand_type(b)), batch, batch, tf32)
 }
 
-fn operand_type(value: Value<'_>) -> registry_core::DType {
+fn operand_type(value: Value<'_>) -> DType {
     if value.dtype().is_float() { value.dtype() } else { value.dtype().widened() }
 }
 
@@ -57,7 +57,7 @@ fn operand_type(value: Value<'_>) -> registry_core::DType {
 pub fn conv2d<'m>(op: &OpSpec, x: Value<'m>, weight: Value<'m>) -> Result<Value<'m>, DeviceError> {
     let pair = |name, default| match op.attrs.get(name) {
         None => Ok([default; 2]),
-        Some(registry_core::Attr::Ints(pair)) if pair.len() == 2 => Ok([pair[0], pair[1]]),
+        Some(Attr::Ints(pair)) if pair.len() == 2 => Ok([pair[0], pair[1]]),
         Some(_) => {
             Err(DeviceError::Unsupported(format!("conv2d whose `{name}` isn't two integers")))
         }

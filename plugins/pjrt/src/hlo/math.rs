@@ -84,6 +84,27 @@ pub fn erfc(x: Value<'_>) -> Value<'_> {
     x.compare("LT", x.float(0.0)).select(x.float(2.0) - tail, tail)
 }
 
+/// `ln(1 + x)`. XLA's `f64` version is off by a hundred units in the last place near -0.4, where
+/// the plain formula loses nothing.
+pub fn log1p(x: Value<'_>) -> Value<'_> {
+    let own = x.unary("log_plus_one");
+    if x.dtype() != DType::F64 {
+        return own;
+    }
+    x.compare("LT", x.float(-0.25)).select((x + x.float(1.0)).unary("log"), own)
+}
+
+/// `tanh`. XLA's `f64` version wavers where it should have reached 1.
+pub fn tanh(x: Value<'_>) -> Value<'_> {
+    let own = x.unary("tanh");
+    if x.dtype() != DType::F64 {
+        return own;
+    }
+    let (size, one) = (x.unary("abs"), x.float(1.0));
+    let far = one - x.float(2.0) / ((size + size).unary("exponential") + one);
+    size.compare("GT", one).select(x.unary("sign") * far, own)
+}
+
 fn polynomial<'m>(coefficients: &[f64], x: Value<'m>) -> Value<'m> {
     coefficients[1..].iter().fold(x.float(coefficients[0]), |sum, &next| sum * x + x.float(next))
 }

@@ -1,0 +1,10 @@
+//! The PJRT plugin's device, driven through the plugin interface as the host drives it.
+
+mod buffers;
+mod custom;
+mod expressions;
+mod failures;
+mod graphs;
+mod indexing;
+mod rig;
+mod whole_ops;
