@@ -162,7 +162,10 @@ impl<'a> Builder<'a> {
                 ))),
             };
         }
-        if self.count(shape)? == 0 || along.is_empty() {
+        if self.count(shape)? == 0 {
+            return self.zeros(dtype, &result_shape);
+        }
+        if along.is_empty() {
             return self.store(dtype, &result_shape, term);
         }
         order.extend(&along);

@@ -53,7 +53,9 @@ fn gradients(set: &mut Set) {
     set.add(rope.tensor("offset", I32, 3.0).case("interleaved"));
     let flipped = of("matmul_backward", F32, &[&[9, 7], &[5, 9], &[7, 5]]);
     set.add(flipped.flag("transpose_a", true).flag("transpose_b", true).case("transpose-both"));
-    set.add(of("matmul_backward", F32, &[&[2, 3, 4, 6], &[2, 1, 4, 5], &[5, 6]]).case("broadcast"));
+    set.add(
+        of("matmul_backward", F32, &[&[2, 3, 4, 6], &[2, 1, 4, 5], &[3, 5, 6]]).case("broadcast"),
+    );
 }
 
 fn loss(set: &mut Set) {
