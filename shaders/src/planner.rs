@@ -7,6 +7,9 @@ use crate::{Plan, Target, primitives};
 
 type Planner = fn(&mut Schedule<'_>, &OpSpec) -> Result<(), DeviceError>;
 
+/// Only a broadcast view can be larger, and its launches would take longer to plan than anyone waits.
+const MAX_VIEW_ELEMENTS: u64 = 1 << 44;
+
 /// The ops that are claimed by name.
 const PLANNERS: &[(&str, Planner)] = &[
     ("map", primitives::plan),
@@ -22,7 +25,15 @@ pub fn plan(op: &OpSpec, target: &Target) -> Result<Plan, DeviceError> {
     let (_, planner) =
         PLANNERS.iter().find(|(name, _)| *name == op.name).ok_or_else(|| op.unclaimed())?;
     target.check()?;
-    op.inputs.iter().chain(&op.outputs).try_for_each(|operand| target.require(operand.dtype))?;
+    for operand in op.inputs.iter().chain(&op.outputs) {
+        target.require(operand.dtype)?;
+        if operand.len() as u64 > MAX_VIEW_ELEMENTS {
+            return Err(DeviceError::Unsupported(format!(
+                "an operand of shape {:?} has more than 2^44 elements",
+                operand.shape
+            )));
+        }
+    }
     let mut schedule = Schedule::new(target);
     planner(&mut schedule, op)?;
     Ok(schedule.plan)

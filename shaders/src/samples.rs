@@ -124,6 +124,8 @@ fn reductions() -> Vec<OpSpec> {
         ops.extend([
             reduce(dense(dtype, &[1 << 28]), Reducer::Sum, 1),
             reduce(dense(dtype, &[1000, 3]), Reducer::Sum, 1),
+            reduce(dense(dtype, &[10, 50_257]), Reducer::Sum, 1),
+            reduce(strided(dtype, &[1001, 999], &[1, 1001], 0), Reducer::Sum, 1),
             reduce(strided(dtype, &[4096, 4096], &[1, 4096], 0), Reducer::Sum, 1),
             reduce(strided(dtype, &[5, 7, 9, 11], &[1, 900, 100, 7], 3), Reducer::Sum, 2),
         ]);

@@ -147,13 +147,14 @@ impl Space {
         axes.find(|&axis| self.shape[axis] > 1)
     }
 
-    /// The axis to cut, if a view is too large to bind or `walked` has too many points.
+    /// The axis to cut, if a view is too large to bind or `walked` or any one axis has too many
+    /// points.
     pub fn oversized(&self, walked: Range<usize>, target: &Target) -> Option<usize> {
         match self.views.iter().find(|view| !view.fits(&self.shape, target)) {
             Some(view) => (0..self.rank())
                 .max_by_key(|&axis| view.strides[axis].unsigned_abs() * (self.shape[axis] - 1)),
             None if self.count(walked.clone()) > MAX_ELEMENTS => self.outermost(walked),
-            None => None,
+            None => self.shape.iter().position(|&extent| extent > MAX_ELEMENTS),
         }
     }
 

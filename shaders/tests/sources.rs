@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use registry_core::expr::{Expr, Node, Unary};
-use registry_core::{DType, DeviceError, OpSpec, OperandSpec, Primitive, Reducer};
-use registry_shaders::{Plan, Resource, Target, plan, samples};
+use registry_core::{DType, DeviceError, Faults, OpSpec, OperandSpec, Primitive, Reducer};
+use registry_shaders::{Launch, Plan, Resource, Target, plan, samples};
 
 const WIDE_BASELINE: Target = Target { f64: true, i64: true, ..Target::BASELINE };
 
@@ -135,4 +135,21 @@ fn refusals_name_their_cause() {
     let mut op = copy(dense(&[4]));
     op.inputs[0].offset = 1;
     assert!(plan(&op, &WIDE_BASELINE).unwrap_err().to_string().contains("outside its buffer"));
+
+    let mut endless = dense(&[1 << 60]);
+    (endless.strides[0], endless.buffer_len) = (0, 1);
+    assert!(plan(&sum(endless), &WIDE_BASELINE).unwrap_err().to_string().contains("2^44"));
+}
+
+#[test]
+fn faults_get_their_own_pass_when_bindings_run_out() {
+    let mut nodes: Vec<Node> = (0..7).map(Node::Input).collect();
+    nodes.extend([Node::Cast(DType::Bool, 6), Node::Require(Faults::NOT_CONVERGED, 7, 0)]);
+    let primitive = Primitive::Map { expr: Expr { nodes } };
+    let op = OpSpec::of_primitive(primitive, vec![dense(&[9]); 7], dense(&[9]));
+    let plan = plan(&op, &Target::BASELINE).unwrap();
+    let last_bound = |launch: &Launch| (launch.bindings.len(), launch.bindings[7].resource);
+    let passes: Vec<_> = plan.launches.iter().map(last_bound).collect();
+    assert_eq!(passes, [(8, Resource::Faults), (8, Resource::Input(6))]);
+    naga::front::wgsl::parse_str(&plan.launches[0].source.wgsl).unwrap();
 }

@@ -7,7 +7,7 @@ use super::Builder;
 /// A team is the invocations whose numbers differ only in the bits from `low` up to but not including
 /// `high`, both powers of two: `1, 32` makes teams of 32 neighbours. Each member gets its team's
 /// total under `combine`, a commutative function, in an order that never varies. The whole workgroup
-/// must make the call.
+/// must make the call. `T` may be a vector, which shares the barriers among its components.
 pub(crate) fn declare_team_reduction(
     builder: &mut Builder<'_>,
     name: &str,

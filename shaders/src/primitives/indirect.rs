@@ -61,8 +61,7 @@ impl Rule {
         };
         let back = counter.offset.wrapping_neg() as u64;
         let back = builder.wide_param(format_args!("back{number}"), back);
-        let extent = space.shape[number].min(u32::MAX.into());
-        let extent = builder.param(format_args!("reach{number}"), extent);
+        let extent = builder.param(format_args!("reach{number}"), space.shape[number]);
         (
             builder.local(format_args!("less_wide({coordinate}, {limit})")),
             builder.local(format_args!("within(add_wide({coordinate}, {back}), {extent})")),
@@ -82,7 +81,7 @@ pub(super) fn indices_along(op: &OpSpec, input: usize, axis: usize) -> View {
     view
 }
 
-/// The bits that an update leaves, given those at `old` and `new`.
+/// The bits of the sum of two elements, given theirs.
 pub(super) fn sum_bits(dtype: DType, old: &str, new: &str) -> String {
     to_bits(dtype, &format!("({} + {})", from_bits(dtype, old), from_bits(dtype, new)))
 }

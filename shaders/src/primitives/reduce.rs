@@ -190,10 +190,7 @@ impl Reduction<'_> {
         }
         emit!(builder, "}}");
 
-        let team = if along_rows { "1u, p.team".into() } else { format!("p.width, {THREADS}u") };
-        let totals: Vec<_> = (0..outer.lanes)
-            .map(|lane| builder.local(format_args!("team_total(total{lane}, thread, {team})")))
-            .collect();
+        let totals = team_totals(&mut builder, shape, dtype);
         emit!(builder, "if (member == 0u) & (slot < {outputs}) {{");
         let stored = output.view.dtype;
         let bits: Vec<_> = totals
@@ -206,7 +203,7 @@ impl Reduction<'_> {
         builder.launch(schedule, shape.blocks * shape.parts)
     }
 
-    /// Declares `evaluate`, `combine` and `team_total`.
+    /// Declares `evaluate` and `combine`.
     fn declare(&self, builder: &mut Builder<'_>) -> Result<(), DeviceError> {
         let op = match self.reducer {
             Reducer::Sum => Binary::Add,
@@ -219,7 +216,6 @@ impl Reduction<'_> {
         builder.declare(format_args!(
             "fn combine(a: {kind}, b: {kind}) -> {kind} {{ return {combined}; }}"
         ));
-        declare_team_reduction(builder, "team_total", kind, "combine");
         self.formula.declare(builder)
     }
 }
@@ -257,6 +253,32 @@ fn locate(builder: &mut Builder<'_>, shape: Shape) {
         "let slot = ((group - part * p.blocks) * p.width + seat) * {}u;",
         shape.kept_lanes
     );
+}
+
+/// Combines each lane's total across the team, four lanes to a barrier.
+fn team_totals(builder: &mut Builder<'_>, shape: Shape, dtype: DType) -> Vec<String> {
+    let kind = value_type(dtype);
+    let team = match shape.direction {
+        Direction::Rows => "thread, 1u, p.team".into(),
+        Direction::Columns => format!("thread, p.width, {THREADS}u"),
+    };
+    if shape.kept_lanes == 1 {
+        declare_team_reduction(builder, "team_total", kind, "combine");
+        return vec![builder.local(format_args!("team_total(total0, {team})"))];
+    }
+    let (kind, components) = (format!("vec4<{kind}>"), ["x", "y", "z", "w"]);
+    let combined = components.map(|c| format!("combine(a.{c}, b.{c})")).join(", ");
+    builder.declare(format_args!(
+        "fn combine4(a: {kind}, b: {kind}) -> {kind} {{ return vec4({combined}); }}"
+    ));
+    declare_team_reduction(builder, "team_total", &kind, "combine4");
+    let mut totals = Vec::new();
+    for first in (0..shape.kept_lanes).step_by(4) {
+        let lanes = [0, 1, 2, 3].map(|lane| format!("total{}", first + lane)).join(", ");
+        let total = builder.local(format_args!("team_total(vec4({lanes}), {team})"));
+        totals.extend(components.map(|c| format!("{total}.{c}")));
+    }
+    totals
 }
 
 /// The value that leaves a total unchanged. It is a parameter because WGSL has no infinite constant.

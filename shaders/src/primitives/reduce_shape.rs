@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 
 use crate::Target;
-use crate::codegen::{THREADS, lanes_for};
+use crate::codegen::{THREADS, Walk, lanes_for};
 use crate::space::Space;
 
-/// Steps that an invocation loads before it combines any.
-const UNROLL: u64 = 4;
+/// Steps that an invocation loads before it combines any, when they are vectors and when not.
+const VECTOR_UNROLL: u64 = 4;
+const SCALAR_UNROLL: u64 = 8;
 /// The most steps for one invocation. It bounds rounding error, since all else is a tree.
 const MOST_STEPS: u64 = 256;
 /// Up to this many elements, a second launch costs more than it saves.
@@ -66,9 +67,18 @@ pub(super) struct Shape {
     pub span: u64,
 }
 
+/// Several lanes pay only if they make vector loads, and there are more loads than invocations.
+fn useful_lanes(space: &Space, kept: usize, direction: Direction) -> usize {
+    let inputs = &space.views[1..];
+    let axes = if direction == Direction::Rows { kept..space.rank() } else { 0..kept };
+    let wide = Walk::new("", space, axes, lanes_for(inputs));
+    let vectors = inputs.iter().any(|view| wide.access(view, &space.shape).is_vector());
+    if vectors && space.count(0..space.rank()) > 4 * THREADS { wide.lanes } else { 1 }
+}
+
 impl Shape {
     pub fn choose(space: &Space, kept: usize, direction: Direction, target: &Target) -> Self {
-        let lanes = lanes_for(&space.views[1..]);
+        let lanes = useful_lanes(space, kept, direction);
         let (kept_lanes, reduced_lanes) =
             if direction == Direction::Rows { (1, lanes) } else { (lanes, 1) };
         let slots = space.count(0..kept).div_ceil(kept_lanes as u64);
@@ -89,7 +99,11 @@ impl Shape {
         let each = steps.div_ceil(team);
         let idle = blocks < units * 16 && each > 32 && space.count(0..space.rank()) > SMALL;
         let wanted = if idle { (units * 64).div_ceil(blocks).min(each / 16) } else { 1 };
-        let unroll = if each > 2 { UNROLL } else { 1 };
+        let unroll = match (each, lanes) {
+            (..=2, _) | (..=4, 1) => 1,
+            (_, 1) => SCALAR_UNROLL,
+            _ => VECTOR_UNROLL,
+        };
         let each = each.div_ceil(wanted).next_multiple_of(unroll).min(MOST_STEPS);
         let parts = steps.div_ceil(each * team);
         let span = each * team * reduced_lanes as u64;

@@ -44,7 +44,12 @@ struct Case {
 }
 
 impl Case {
-    fn new(random: &mut Random, primitive: Primitive, inputs: Vec<OperandSpec>, output: OperandSpec) -> Self {
+    fn new(
+        random: &mut Random,
+        primitive: Primitive,
+        inputs: Vec<OperandSpec>,
+        output: OperandSpec,
+    ) -> Self {
         let buffers: Vec<_> = inputs.iter().map(|spec| random.fill(spec)).collect();
         let before = output.in_place.map_or_else(|| random.fill(&output), |i| buffers[i].clone());
         let op = OpSpec::of_primitive(primitive, inputs, output);
@@ -78,7 +83,8 @@ impl Case {
     fn update(&mut self, mode: UpdateMode, from: &[usize], to: &[usize]) {
         let output = &self.op.outputs[0];
         let flat = position(output, to);
-        let old = if mode == UpdateMode::Add { decode(output.dtype, self.expected[flat]) } else { 0.0 };
+        let old =
+            if mode == UpdateMode::Add { decode(output.dtype, self.expected[flat]) } else { 0.0 };
         self.set(flat, old + self.input(1, from));
     }
 
@@ -86,7 +92,12 @@ impl Case {
         for (name, gpu) in [("whole", &ROOMY), ("cut", &CRAMPED)] {
             let outcome = gpu.run(&self.op, &self.inputs, &self.before, scalars);
             let mut pairs = outcome.buffer.iter().zip(&self.expected).enumerate();
-            assert_eq!(pairs.find(|(_, (got, wanted))| got != wanted), None, "{name}: {:?}", self.op);
+            assert_eq!(
+                pairs.find(|(_, (got, wanted))| got != wanted),
+                None,
+                "{name}: {:?}",
+                self.op
+            );
             assert_eq!(outcome.faults, self.faults, "{name}: {:?}", self.op);
         }
     }
@@ -116,7 +127,9 @@ fn map() {
         let axis = (rank > 0 && random.one_in(2)).then(|| random.below(rank));
         let mut nodes = Vec::new();
         let terms = [Node::Input(0), Node::Input(1), Node::Scalar(I64, 1)];
-        for term in terms.into_iter().chain(axis.map(|axis| Node::Index(random.pick(&INDICES), axis))) {
+        for term in
+            terms.into_iter().chain(axis.map(|axis| Node::Index(random.pick(&INDICES), axis)))
+        {
             add_term(&mut nodes, term, F32);
         }
         nodes.push(Node::Cast(dtype, nodes.len() - 1));
@@ -145,18 +158,53 @@ fn transposes_of_every_width() {
 }
 
 #[test]
+fn aligned_rows_and_columns_of_every_width() {
+    for dtype in [U8, F16, F32, I64] {
+        for strides in [[1096, 1], [1, 104]] {
+            let mut input = OperandSpec::contiguous(dtype, &[104, 1096]);
+            (input.shape, input.strides) = (vec![101, 1093], strides.into());
+            let sum = dtype.widened();
+            let expr = Expr { nodes: vec![Node::Input(0), Node::Cast(sum, 0)] };
+            let primitive = Primitive::Reduce { expr, reducer: Reducer::Sum, axes: 1 };
+            let mut random = Random(1);
+            let output = random.output(if dtype == U8 { sum } else { dtype }, &[101]);
+            let mut case = Case::new(&mut random, primitive, vec![input], output);
+            for row in 0..101 {
+                case.set(row, (0..1093).map(|column| case.input(0, &[row, column])).sum());
+            }
+            case.check(&[]);
+        }
+    }
+}
+
+#[test]
+fn a_map_large_enough_to_unroll_reaches_its_last_element() {
+    let input = OperandSpec::contiguous(U8, &[(1 << 21) + 1029]);
+    let mut output = input.clone();
+    output.buffer_len += 9;
+    let primitive = Primitive::Map { expr: Expr { nodes: vec![Node::Input(0)] } };
+    let case = Case::new(&mut Random(0), primitive, vec![input.clone()], output);
+    let expected = [&case.inputs[0], &case.before[input.len()..]].concat();
+    assert!(ROOMY.run(&case.op, &case.inputs, &case.before, &[]).buffer == expected);
+}
+
+#[test]
 fn only_real_elements_raise_faults() {
     for (length, raised) in [(5, 0), (6, Faults::NOT_CONVERGED.0)] {
         let mut input = OperandSpec::contiguous(U32, &[length]);
         input.buffer_len = 8;
-        let nodes = vec![Node::Input(0), Node::Cast(Bool, 0), Node::Require(Faults::NOT_CONVERGED, 1, 0)];
+        let nodes =
+            vec![Node::Input(0), Node::Cast(Bool, 0), Node::Require(Faults::NOT_CONVERGED, 1, 0)];
         let expr = Expr { nodes };
         let reduce = Primitive::Reduce { expr: expr.clone(), reducer: Reducer::Sum, axes: 1 };
         for (primitive, shape) in [(Primitive::Map { expr }, &[length][..]), (reduce, &[])] {
             let output = OperandSpec::contiguous(U32, shape);
             let before = vec![0; output.buffer_len];
             let op = OpSpec::of_primitive(primitive, vec![input.clone()], output);
-            assert_eq!(ROOMY.run(&op, &[vec![1, 1, 1, 1, 1, 0, 0, 0]], &before, &[]).faults, raised);
+            assert_eq!(
+                ROOMY.run(&op, &[vec![1, 1, 1, 1, 1, 0, 0, 0]], &before, &[]).faults,
+                raised
+            );
         }
     }
 }
@@ -171,7 +219,10 @@ fn reduce() {
         let reducer = random.pick(&[Reducer::Sum, Reducer::Sum, Reducer::Max, Reducer::Min]);
         let axis = (reducer != Reducer::Sum).then(|| random.below(rank));
         let mut nodes = Vec::new();
-        for term in [Node::Input(0), Node::Input(1)].into_iter().chain(axis.map(|axis| Node::Index(I32, axis))) {
+        for term in [Node::Input(0), Node::Input(1)]
+            .into_iter()
+            .chain(axis.map(|axis| Node::Index(I32, axis)))
+        {
             add_term(&mut nodes, term, dtype);
         }
         let result = random.pick(&[dtype, dtype, BF16]);
@@ -199,7 +250,8 @@ fn reduce() {
 fn reduce_all(reducer: Reducer, length: usize, buffer: &[f64], stride: isize) -> f64 {
     let mut input = OperandSpec::contiguous(F32, &[length]);
     (input.strides[0], input.buffer_len) = (stride, buffer.len());
-    let primitive = Primitive::Reduce { expr: Expr { nodes: vec![Node::Input(0)] }, reducer, axes: 1 };
+    let primitive =
+        Primitive::Reduce { expr: Expr { nodes: vec![Node::Input(0)] }, reducer, axes: 1 };
     let op = OpSpec::of_primitive(primitive, vec![input], OperandSpec::contiguous(F32, &[]));
     let bits = buffer.iter().map(|&value| encode(F32, value)).collect();
     decode(F32, ROOMY.run(&op, &[bits], &[0], &[]).buffer[0])
@@ -208,7 +260,8 @@ fn reduce_all(reducer: Reducer, length: usize, buffer: &[f64], stride: isize) ->
 #[test]
 fn a_long_sum_stays_accurate() {
     let length = (1 << 28) + 3;
-    let error = reduce_all(Reducer::Sum, length, &[0.1], 0) / (length as f64 * f64::from(0.1f32)) - 1.0;
+    let error =
+        reduce_all(Reducer::Sum, length, &[0.1], 0) / (length as f64 * f64::from(0.1f32)) - 1.0;
     assert!(error.abs() < 5e-7, "{error}");
 }
 
@@ -271,7 +324,8 @@ fn update_at_indices() {
         let (whole, axis, picked) = picked_shapes(random);
         let (mode, target, output) = update_of(random, &whole);
         let index = random.pick(&INDICES);
-        let inputs = vec![target, random.view(output.dtype, &picked), random.view(index, &[picked[axis]])];
+        let inputs =
+            vec![target, random.view(output.dtype, &picked), random.view(index, &[picked[axis]])];
         let primitive = Primitive::Update { mode, place: Place::Indices { axis } };
         let mut case = Case::new(random, primitive, inputs, output);
         case.draw_indices(random, 2, whole[axis]);
@@ -304,7 +358,8 @@ fn update_of_a_region() {
         let mut start = corner.clone();
         for &axis in &dynamic {
             let index = random.pick(&INDICES);
-            start[axis] = random.below(if index == U32 { corner[axis] + 1 } else { whole[axis] + 9 });
+            start[axis] =
+                random.below(if index == U32 { corner[axis] + 1 } else { whole[axis] + 9 });
             inputs.push(random.view(index, &[]));
         }
         let place = Place::Region { start: start.clone(), dynamic: dynamic.clone() };
@@ -317,7 +372,8 @@ fn update_of_a_region() {
             case.faults = Faults::INDEX_OUT_OF_RANGE.0;
         } else {
             for_each_point(&shape, |_, point| {
-                let to: Vec<usize> = point.iter().zip(&corner).map(|(i, start)| i + start).collect();
+                let to: Vec<usize> =
+                    point.iter().zip(&corner).map(|(i, start)| i + start).collect();
                 case.update(mode, point, &to);
             });
         }

@@ -45,11 +45,11 @@ fn erfc_f32(x: f32) -> f32 {
     q = fma(q, v, 1.0215827);
 
     // `e^(-a^2) = 2^n e^r`. Rounding `a^2` would cost up to 64 ulp, so it is taken in two parts.
-    let n = round(a * a * -1.442695);
-    let r = fma(n, -1.4286068e-6, opaque(less_square(n * -0.693145751953125, a)));
+    let n = round_product(a * a, -1.442695);
+    let r = fma(n.x, -1.4286068e-6, opaque(less_square(n.x * -0.693145751953125, a)));
     let mantissa = exp2(r * 1.442695) * (q * t);
     // The last product rounds a subnormal result.
-    let tail = bitcast<f32>(bitcast<i32>(mantissa) + ((i32(n) + 64) << 23u)) * 0x1p-64f;
+    let tail = add_to_exponent(mantissa * 0x1p64f, n) * 0x1p-64f;
     return select(select(tail, 2.0 - tail, sign_bit(x) != 0u), x, is_nan_f32(x));
 }
 

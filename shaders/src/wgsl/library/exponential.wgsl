@@ -16,13 +16,13 @@ fn less_ln2_times(x: f32, n: f32) -> f32 {
 }
 
 fn exp_f32(x: f32) -> f32 {
-    let n = round(x * 1.442695);
-    let mantissa = expm1_near_zero(less_ln2_times(x, n)) + 1.0;
-    var result = bitcast<f32>(bitcast<i32>(mantissa) + (i32(n) << 23u));
+    let n = round_product(x, 1.442695);
+    let mantissa = expm1_near_zero(less_ln2_times(x, n.x)) + 1.0;
+    var result = add_to_exponent(mantissa, n);
     // Past 87 the result may be subnormal or infinite, and past 128 it is zero or infinite.
     if magnitude_bits(x) > 0x42ae0000u {
         let limit = select(select(infinity_f32(), 0.0, sign_bit(x) != 0u), x, is_nan_f32(x));
-        result = select(scale_f32(mantissa, i32(n)), limit, magnitude_bits(x) > 0x43000000u);
+        result = select(scale_f32(mantissa, i32(n.x)), limit, magnitude_bits(x) > 0x43000000u);
     }
     return result;
 }

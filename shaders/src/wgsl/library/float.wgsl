@@ -76,6 +76,18 @@ fn reciprocal(x: f32) -> f32 {
     return fma(guess, opaque(fma(-x, guess, 1.0)), guess);
 }
 
+// The whole number `n` nearest to `x * y`, which is below 2^22, and bits that end as `n` does. It
+// keeps off the conversion unit, which is the slowest part of a GPU.
+fn round_product(x: f32, y: f32) -> vec2<f32> {
+    let shifted = opaque(fma(x, y, 12582912.0));
+    return vec2(opaque(shifted - 12582912.0), shifted);
+}
+
+// `x * 2^n` for the `n` of `round_product`, where the result is a normal number.
+fn add_to_exponent(x: f32, n: vec2<f32>) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) + (bitcast<u32>(n.y) << 23u));
+}
+
 // `2^n`, for `n` from -126 to 127.
 fn power_of_two(n: i32) -> f32 {
     return bitcast<f32>((n + 127) << 23u);
