@@ -272,7 +272,7 @@ def subgroups() -> Case:
 def divergence() -> Case:
     def rows(x: Array) -> Array:
         def ballot(active: Array) -> Array:
-            return active * (1 << np.flatnonzero(active)).sum()
+            return np.where(active, (1 << np.flatnonzero(active)).sum(), 0)
 
         even, low, stayed = x % 2 == 0, x % 4 < 2, x % 5 != 0
         trips = [(i < x % 8) & ((x % 3 != 0) | (i == 1)) for i in range(8)]
