@@ -1,5 +1,8 @@
 //! Finds what can compute on a machine, says why the rest can't, and runs kernels on it.
 
+// `inventory` names a system that this compiler does not know.
+#![allow(unexpected_cfgs)]
+
 mod attrs;
 pub mod check;
 #[cfg(feature = "cli")]

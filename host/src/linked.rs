@@ -1,8 +1,5 @@
 //! The backends that the host knows by name, and those that cargo features link in.
 
-// `inventory` names a system that this compiler does not know.
-#![allow(unexpected_cfgs)]
-
 /// The backend that computes on the host's processors. It is always linked in and has no driver.
 pub(crate) const CPU: &str = "cpu";
 
@@ -12,3 +9,7 @@ pub(crate) const WELL_KNOWN: [&str; 4] = [CPU, "cuda", "wgpu", "pjrt"];
 registry_core::link_backend!(registry_backend_cpu::CpuFactory);
 #[cfg(feature = "wgpu")]
 registry_core::link_backend!(registry_backend_wgpu::WgpuFactory);
+#[cfg(feature = "cuda")]
+registry_core::link_backend!(registry_backend_cuda::CudaFactory);
+#[cfg(feature = "pjrt")]
+registry_core::link_backend!(registry_backend_pjrt::PjrtFactory);

@@ -23,13 +23,16 @@ fn profile_dir() -> PathBuf {
     test.ancestors().nth(2).unwrap().to_owned()
 }
 
-/// Runs `cargo build` once in a process for each list of arguments.
 fn build(args: &[&str]) {
-    static BUILT: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
-    // Set by `scripts/test`, which has built everything.
-    if std::env::var_os("REGISTRY_TESTS_PREBUILT").is_some() {
-        return;
+    // Set by `scripts/test`, which has built the binary, the plugins and this package's examples.
+    if std::env::var_os("REGISTRY_TESTS_PREBUILT").is_none() {
+        cargo_build(args);
     }
+}
+
+/// Runs `cargo build` once in a process for each list of arguments.
+fn cargo_build(args: &[&str]) {
+    static BUILT: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
     let built = *BUILT.lock().unwrap().entry(args.join(" ")).or_insert_with(|| {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(repository()).args(["build", "--quiet"]).args(args);
@@ -66,6 +69,13 @@ pub fn example(name: &str) -> PathBuf {
     let examples = profile_dir().join("examples");
     let library = examples.join(format!("{DLL_PREFIX}{name}{DLL_SUFFIX}"));
     if library.exists() { library } else { examples.join(format!("{name}{EXE_SUFFIX}")) }
+}
+
+/// An example of the host, built with only these features.
+pub fn host_example(name: &str, features: &str) -> PathBuf {
+    let package = ["-p", "registry-host", "--no-default-features"];
+    cargo_build(&[&package[..], &["--features", features, "--example", name]].concat());
+    profile_dir().join("examples").join(format!("{name}{EXE_SUFFIX}"))
 }
 
 /// Compiles `source`, a C file under `tests/`, into the shared library `output`.

@@ -5,7 +5,7 @@ mod machine;
 mod pjrt;
 mod vulkan;
 
-pub use artifacts::{binary, c_library, dependency, example, plugin, repository};
+pub use artifacts::{binary, c_library, dependency, example, host_example, plugin, repository};
 pub use machine::{Machine, Run, entry};
 pub use pjrt::PjrtStandIn;
 pub use vulkan::lavapipe_manifest;

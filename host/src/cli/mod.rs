@@ -4,8 +4,11 @@
 //! results through [`Context::out`]: `println!` goes to standard error, as a driver's chatter does.
 
 mod args;
+mod doctor;
 mod check;
 mod failure;
+mod health;
+mod inspect;
 mod list;
 mod logging;
 mod output;
@@ -39,6 +42,12 @@ Variables: REGISTRY_HOST_PLUGIN_PATH, REGISTRY_HOST_DEVICE, REGISTRY_HOST_LOG, N
 enum Command {
     /// Show devices, their routes, why the rest are unavailable, and what `auto` picks
     List(list::List),
+    /// Prove each ready route with a kernel, and print a report to paste into a bug
+    Doctor(doctor::Doctor),
+    /// Say in one line, and by the exit code, whether the devices are there and well
+    Health(health::Health),
+    /// Show a plugin file's metadata and whether this host can load it, without running it
+    Inspect(inspect::Inspect),
     /// Prove a device against a reference: the conformance suite
     Check(check::Check),
     /// Print the JSON Schema of `list --json`
@@ -49,6 +58,9 @@ impl Command {
     fn run(self, context: &mut Context) -> Outcome {
         match self {
             Self::List(command) => command.run(context),
+            Self::Doctor(command) => command.run(context),
+            Self::Health(command) => command.run(context),
+            Self::Inspect(command) => command.run(context),
             Self::Check(command) => command.run(context),
             Self::Schema(command) => command.run(context),
         }

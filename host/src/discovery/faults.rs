@@ -2,21 +2,23 @@
 
 use registry_core::{Cause, Reason};
 
+use crate::plugins::catalog::kind_in_name;
 use crate::text;
 
 /// Whether something that is installed is broken, as opposed to absent, masked or unwanted.
 pub(crate) fn is_fault(reason: &Reason) -> bool {
-    !matches!(
-        *reason.cause,
+    match &*reason.cause {
+        // A stray library is harmless, but one named like a plugin was meant to work.
+        Cause::NotAPlugin { path } => kind_in_name(path.as_ref()).is_some(),
         Cause::NotInstalled { .. }
-            | Cause::DriverNotFound { .. }
-            | Cause::NoDevice { .. }
-            | Cause::Hidden { .. }
-            | Cause::ReserveExceedsFree { .. }
-            | Cause::NotAPlugin { .. }
-            | Cause::Shadowed { .. }
-            | Cause::RequirementUnmet { .. }
-    )
+        | Cause::DriverNotFound { .. }
+        | Cause::NoDevice { .. }
+        | Cause::Hidden { .. }
+        | Cause::ReserveExceedsFree { .. }
+        | Cause::Shadowed { .. }
+        | Cause::RequirementUnmet { .. } => false,
+        _ => true,
+    }
 }
 
 /// `reason`, safe to print and with a remedy.

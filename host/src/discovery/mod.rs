@@ -2,12 +2,16 @@
 //!
 //! [`probe`] runs the backends. The rest are plain functions of what they answered.
 
+#[cfg(feature = "cli")]
+pub(crate) mod bus;
 pub(crate) mod faults;
 pub(crate) mod identity;
 mod links;
 mod naming;
 mod parallel;
 pub(crate) mod probe;
+#[cfg(feature = "cli")]
+pub(crate) mod proof;
 pub(crate) mod route;
 pub(crate) mod vendor;
 

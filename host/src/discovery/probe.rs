@@ -164,7 +164,7 @@ fn answer(worker: &mut Worker, driver: &Driver, started: Instant) -> Answer {
     answer?
 }
 
-fn describe(driver: &Driver) -> String {
+pub(super) fn describe(driver: &Driver) -> String {
     let file = driver.path.as_ref().map(|path| format!(" ({})", path.display()));
     crate::text::one_line(&format!("the driver {}{}", driver.name, file.unwrap_or_default()))
 }

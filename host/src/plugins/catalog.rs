@@ -145,7 +145,7 @@ impl Catalog {
 }
 
 /// The `cuda` of `libregistry_cuda.so`, for a file too damaged to say so itself.
-fn kind_in_name(path: &Path) -> Option<&str> {
+pub(crate) fn kind_in_name(path: &Path) -> Option<&str> {
     let name = path.file_name()?.to_str()?.strip_suffix(DLL_SUFFIX)?;
     let kind = name.strip_prefix(DLL_PREFIX)?.strip_prefix("registry_")?;
     let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
@@ -155,10 +155,8 @@ fn kind_in_name(path: &Path) -> Option<&str> {
 fn not_installed(kind: &str, directories: &[PathBuf]) -> Reason {
     let file = format!("{DLL_PREFIX}registry_{kind}{DLL_SUFFIX}");
     let searched: Vec<_> = directories.iter().map(|path| path.display().to_string()).collect();
-    let place = searched.first().map_or("a plugin directory", String::as_str);
     let remedy = format!(
-        "Put {file} in {place} (`scripts/install PREFIX` builds it), or link it in with \
-         `cargo install --path host --features {kind}`."
+        "Run `scripts/install PREFIX`, or link it in: `cargo install --path host --features {kind}`."
     );
     let message = format!("no plugin directory holds {file}");
     Reason::new(Cause::NotInstalled { searched }, message).remedy(remedy)

@@ -3,11 +3,13 @@
 mod query;
 mod rank;
 mod selector;
+#[cfg(test)]
+mod tests;
 
 pub use query::Query;
 pub(crate) use query::{check_reserve, unmet};
 use registry_core::{BackendEntry, Cause, DeviceType, Reason};
-pub(crate) use selector::{Term, is_gpu};
+pub(crate) use selector::Term;
 
 use self::rank::Rank;
 use crate::discovery::Scope;
@@ -85,10 +87,8 @@ struct Verdict {
 
 fn weigh(term: &Term, query: &Query, entries: &[BackendEntry]) -> Verdict {
     let mut verdict = Verdict { usable: Vec::new(), refused: Vec::new() };
-    let has_ready = |kind: &str| entries.iter().any(|entry| entry.kind == kind && entry.is_ready());
     for entry in entries {
-        let stands_in = term.might_be_behind(entry) && !has_ready(&entry.kind);
-        if !term.matches(entry) && !stands_in {
+        if !term.matches(entry) && !term.might_be_behind(entry) {
             continue;
         }
         match query.judge(term, entry) {
@@ -201,7 +201,7 @@ pub(crate) fn is_met(term: &Term, query: &Query, entries: &[BackendEntry]) -> bo
 
 /// A GPU, TPU or the like, as opposed to the host's own processors.
 pub(crate) fn is_accelerator(entry: &BackendEntry) -> bool {
-    is_gpu(entry) || entry.device_type == Some(DeviceType::Accelerator)
+    selector::is_gpu(entry) || entry.device_type == Some(DeviceType::Accelerator)
 }
 
 fn add_new(skipped: &mut Vec<Skipped>, refused: Vec<(Rank, Skipped)>) {

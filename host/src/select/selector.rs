@@ -89,7 +89,8 @@ impl Term {
 
     /// Whether `entry` is a backend or driver that listed nothing, and might have had a match.
     pub(crate) fn might_be_behind(&self, entry: &BackendEntry) -> bool {
-        let whole = entry.device_index.is_none() && entry.device_type.is_none();
+        // An `@` marks one card, or a second file of a kind, and neither speaks for the backend.
+        let whole = entry.device_index.is_none() && !entry.id.contains('@');
         let related = match self {
             Self::Named { kind, label, .. } => {
                 let stem = identity::stem(entry);
@@ -102,7 +103,7 @@ impl Term {
     }
 }
 
-pub(crate) fn is_gpu(entry: &BackendEntry) -> bool {
+pub(super) fn is_gpu(entry: &BackendEntry) -> bool {
     use DeviceType::{DiscreteGpu, IntegratedGpu, VirtualGpu};
     matches!(entry.device_type, Some(DiscreteGpu | IntegratedGpu | VirtualGpu))
 }

@@ -32,6 +32,9 @@ pub(crate) enum Request {
     Drivers { origin: Origin, config: HostConfig },
     /// Replies with a `Result<Vec<BackendEntry>, Reason>`.
     Discover { origin: Origin, config: HostConfig, driver: Driver },
+    /// Opens the device, and replies with a `Proof`.
+    #[cfg(feature = "cli")]
+    Prove { entry: Box<registry_core::BackendEntry>, route: Box<crate::discovery::route::Route> },
 }
 
 /// The driver that needs no second process: the only one, if it wants no variables set.

@@ -58,6 +58,10 @@ fn serve() -> io::Result<()> {
         Request::Discover { origin, config, driver } => {
             host.reply(&with_factory(&origin, &config, |factory| factory.discover(&driver)))
         }
+        #[cfg(feature = "cli")]
+        Request::Prove { entry, route } => {
+            host.reply(&crate::discovery::proof::prove_here(&entry, &route))
+        }
     }
 }
 
