@@ -3,8 +3,11 @@
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
+use registry_core::expr::{Expr, Node};
 use registry_core::ext::{GraphSpec, Slot, Step};
-use registry_core::{DType, DeviceError, Faults, OpSpec, OperandSpec, Primitive};
+use registry_core::{
+    DType, DeviceError, Faults, OpSpec, OpenRequest, OperandSpec, Primitive, Reducer,
+};
 
 use crate::rig::{add, add_op, calls, custom, download, on_gpu, open, run, set, upload};
 
@@ -176,5 +179,42 @@ fn a_fault_outlives_a_timeout_and_is_reported_once() {
         assert_eq!(download(&y), Err(fault));
         run(&device, &gather, &[&data, &upload(&device, &[1, 0])], &y, &[]).unwrap();
         assert_eq!(download(&y), Ok(vec![20, 10]));
+    });
+}
+
+#[test]
+fn ops_that_need_scratch_run_alone_and_in_a_graph_under_lowered_limits() {
+    on_gpu(&[], |factory| {
+        let mut request = OpenRequest::default();
+        request.driver.settings.insert("max_binding_bytes".into(), "65536".into());
+        request.driver.settings.insert("max_workgroups".into(), "3".into());
+        let device = factory.open(&request).unwrap();
+        let len = 100_001;
+        let expr = Expr { nodes: vec![Node::Input(0)] };
+        let sum = OpSpec::of_primitive(
+            Primitive::Reduce { expr, reducer: Reducer::Sum, axes: 1 },
+            vec![OperandSpec::contiguous(DType::U32, &[1, len])],
+            OperandSpec::contiguous(DType::U32, &[1]),
+        );
+        let mut graph = GraphSpec::default();
+        graph.slots = [len, 1, 1].map(|len| Slot::new(DType::U32, len)).into();
+        (graph.inputs, graph.outputs) = (vec![0], vec![2]);
+        graph.ops = vec![sum.clone(), add_op(1)];
+        for op in 0..2 {
+            let mut step = Step::default();
+            (step.op, step.inputs, step.outputs, step.scalars) =
+                (op, vec![op], vec![op + 1], vec![5]);
+            graph.steps.push(step);
+        }
+        let (x, y) = (upload(&device, &vec![3; len]), upload(&device, &[0]));
+        run(&device, &device.compile(&graph).unwrap(), &[&x], &y, &[]).unwrap();
+        assert_eq!(download(&y).unwrap(), [300_008]);
+
+        let (sum, shape, strides) =
+            (device.prepare(&sum).unwrap().kernel, [1, len], [len as isize, 1]);
+        let (inputs, outputs) = ([x.view(0, &shape, &strides)], [y.view(0, &[1], &[1])]);
+        // SAFETY: these are the layouts of the op.
+        unsafe { device.submit(&[sum.launch(&inputs, &outputs, &[])]) }.unwrap();
+        assert_eq!(download(&y).unwrap(), [300_003]);
     });
 }
