@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use registry_core::{BackendEntry, Cause, Driver, Isolation, Reason};
@@ -77,14 +77,12 @@ impl Prober {
             None => (with_factory(&origin, &config, |factory| factory.drivers())?, None),
             Some(program) => {
                 let _slot = self.history.slots.take();
-                let started = Instant::now();
                 let request = Request::Drivers { origin, config };
                 let mut worker = Worker::start(&program, &BTreeMap::new(), &request, self.timeout)?;
                 let drivers: Result<Vec<_>, Reason> =
                     worker.receive(&backend.origin.to_string())?;
                 let drivers = drivers?;
-                let answer =
-                    probed_at_once(&drivers).map(|only| answer(&mut worker, only, started));
+                let answer = probed_at_once(&drivers).map(|only| answer(&mut worker, only));
                 (drivers, answer)
             }
         };
@@ -150,18 +148,14 @@ impl Prober {
 
     fn discover_in(&self, program: &Path, backend: &Backend, driver: &Driver) -> Answer {
         let _slot = self.history.slots.take();
-        let started = Instant::now();
         let (origin, config) = (backend.origin.clone(), backend.config.clone());
         let request = Request::Discover { origin, config, driver: driver.clone() };
-        answer(&mut Worker::start(program, &driver.env, &request, self.timeout)?, driver, started)
+        answer(&mut Worker::start(program, &driver.env, &request, self.timeout)?, driver)
     }
 }
 
-fn answer(worker: &mut Worker, driver: &Driver, started: Instant) -> Answer {
-    let subject = describe(driver);
-    let answer = worker.receive(&subject);
-    log::debug!("probed {subject} in {:.1} ms", started.elapsed().as_secs_f64() * 1e3);
-    answer?
+fn answer(worker: &mut Worker, driver: &Driver) -> Answer {
+    worker.receive(&describe(driver))?
 }
 
 pub(super) fn describe(driver: &Driver) -> String {

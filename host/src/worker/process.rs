@@ -36,7 +36,7 @@ pub(crate) fn settle() {
 
 /// A running worker. Dropping it kills the process and its children.
 pub(crate) struct Worker {
-    /// `None` only while it is dropped.
+    /// `None` once it has been reaped.
     child: Option<Child>,
     link: Link,
     output: Tail,
@@ -170,7 +170,10 @@ impl Worker {
             _ => Ending::Died(self.wait(DYING).flatten()),
         };
         self.child.as_mut().map(os::kill_family);
-        self.wait(DYING);
+        if self.wait(DYING).is_some() {
+            // Its number is free for another process, which must never be signalled.
+            self.child = None;
+        }
         ending
     }
 

@@ -3,15 +3,18 @@
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::sync::OnceLock;
+use std::time::Instant;
 
 use log::{LevelFilter, Log, Metadata, Record};
 use parking_lot::Mutex;
+use registry_core::{BackendEntry, Driver, HostConfig, Reason};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::channel::{Tag, read_frame, write_frame};
 use super::os;
 use super::protocol::{ARGUMENT, Hello, LogRecord, Request, VERSION, probed_at_once};
+use crate::plugins::Origin;
 use crate::plugins::load::with_factory;
 
 /// Never returns if `argument`, the program's first, asks for a worker.
@@ -51,18 +54,32 @@ fn serve() -> io::Result<()> {
             let drivers = with_factory(&origin, &config, |factory| factory.drivers());
             host.reply(&drivers)?;
             match drivers.as_deref().ok().and_then(probed_at_once) {
-                Some(driver) => host.reply(&with_factory(&origin, &config, |f| f.discover(driver))),
+                Some(driver) => host.reply(&discover(&origin, &config, driver)),
                 None => Ok(()),
             }
         }
         Request::Discover { origin, config, driver } => {
-            host.reply(&with_factory(&origin, &config, |factory| factory.discover(&driver)))
+            host.reply(&discover(&origin, &config, &driver))
         }
         #[cfg(feature = "cli")]
         Request::Prove { entry, route } => {
             host.reply(&crate::discovery::proof::prove_here(&entry, &route))
         }
     }
+}
+
+fn discover(
+    origin: &Origin,
+    config: &HostConfig,
+    driver: &Driver,
+) -> Result<Vec<BackendEntry>, Reason> {
+    with_factory(origin, config, |factory| {
+        let start = Instant::now();
+        let answer = factory.discover(driver);
+        let milliseconds = start.elapsed().as_secs_f64() * 1e3;
+        log::debug!("the driver {} started and answered in {milliseconds:.1} ms", driver.name);
+        answer
+    })
 }
 
 fn receive<T: DeserializeOwned>(requests: &mut impl Read) -> io::Result<T> {
