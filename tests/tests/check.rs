@@ -117,5 +117,7 @@ fn filters_match_whole_parts_and_a_wrong_one_is_refused() {
     assert!(
         listed.lines().count() > 0 && listed.lines().all(|name| name.starts_with("softmax/f16/"))
     );
+    let rest = machine.run(&["check", "--list", "relu", "--skip", "f32"]).exits(0).stdout;
+    assert!(rest.contains("relu/f16/") && !rest.contains("relu/f32/"));
     machine.run(&["check", "relu", "softmux"]).exits(2).complains("no case matches `softmux`");
 }

@@ -2,7 +2,7 @@
 
 use registry_core::{Attr, DType, Faults};
 
-use super::array::Array;
+use super::array::{Array, Value};
 use super::case::{Case, Outcome, Problem, Trial, ensure, expect_fault};
 use super::compare::{compare, download};
 use super::input::Input;
@@ -13,8 +13,8 @@ use crate::{Attrs, Error, Tensor};
 /// Ops that need no transcendental, and so work on `f64` wherever the device has it.
 const ALGEBRAIC: &str = "relu leaky_relu clip add sub mul div maximum minimum neg abs sqrt eq ne \
     lt le gt ge where cast sum mean max min argmax dot layer_norm rms_norm matmul conv2d eigh \
-    reshape transpose slice update_slice pad scatter_add concat gather softmax_backward \
-    rms_norm_backward matmul_backward nf4_dequant";
+    reshape transpose broadcast_to full slice update_slice pad scatter_add concat gather \
+    softmax_backward rms_norm_backward matmul_backward nf4_dequant";
 
 type Formula = fn(&[Array]) -> Expected;
 
@@ -115,9 +115,10 @@ impl Call {
         body: impl Fn(&Self, &mut Trial<'_>) -> Outcome + Send + Sync + 'static,
     ) -> Case {
         let mut dtypes: Vec<DType> = self.inputs.iter().map(|input| input.dtype).collect();
+        dtypes.extend(self.settings.dtype("dtype"));
         let main = dtypes[usize::from(matches!(self.op, "where" | "nf4_dequant"))];
         dtypes.extend(self.tensors.iter().map(|(_, dtype)| dtype));
-        dtypes.extend(self.settings.text("to").and_then(DType::from_name));
+        dtypes.extend(self.settings.dtype("to"));
         let optional = main == DType::F64 && !ALGEBRAIC.split(' ').any(|op| op == self.op);
         let name = format!("{}/{main}/{}", self.op, label.as_ref());
         Case::new(name, &dtypes, move |trial| body(&self, trial)).optional(optional)
@@ -156,7 +157,7 @@ impl Call {
     pub fn run(&self, trial: &Trial<'_>, inputs: &[Tensor]) -> Result<Vec<Tensor>, Problem> {
         let mut attrs = self.attrs();
         for &(name, dtype) in &self.tensors {
-            let value = super::array::Value::of(dtype, self.settings.float(name, 0.0));
+            let value = Value::of(dtype, self.settings.float(name, 0.0));
             attrs = attrs.with(name, &trial.upload(&Array::new(dtype, &[], vec![value]))?);
         }
         Ok(trial.device.run(self.op, &inputs.iter().collect::<Vec<_>>(), &attrs)?)

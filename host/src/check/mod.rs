@@ -46,6 +46,7 @@ type Opener<'a> = Box<dyn Fn() -> Result<Device> + Sync + 'a>;
 #[must_use]
 pub struct Suite<'a> {
     filters: Vec<String>,
+    skipped: Vec<String>,
     full: bool,
     decomposed: bool,
     seed: u64,
@@ -63,7 +64,13 @@ impl<'a> Suite<'a> {
     /// Selects the cases whose names hold `parts` between slashes, such as `matmul` or `sum/f16`.
     /// Each call selects more. With none, every case runs.
     pub fn filter(mut self, parts: &str) -> Self {
-        self.filters.push(format!("/{}/", parts.trim_matches('/')));
+        self.filters.push(slashed(parts));
+        self
+    }
+
+    /// Leaves out the cases that [`filter`](Self::filter) would select.
+    pub fn skip(mut self, parts: &str) -> Self {
+        self.skipped.push(slashed(parts));
         self
     }
 
@@ -117,9 +124,15 @@ impl<'a> Suite<'a> {
     fn selected(&self) -> Vec<case::Case> {
         let mut cases = cases::all(self.full);
         cases.retain(|case| {
-            let name = format!("/{}/", case.name);
-            self.filters.is_empty() || self.filters.iter().any(|parts| name.contains(parts))
+            let name = slashed(&case.name);
+            let matches = |list: &[String]| list.iter().any(|parts| name.contains(parts));
+            (self.filters.is_empty() || matches(&self.filters)) && !matches(&self.skipped)
         });
         cases
     }
+}
+
+/// With a slash at each end, so that only whole parts of a name match.
+fn slashed(parts: &str) -> String {
+    format!("/{}/", parts.trim_matches('/'))
 }

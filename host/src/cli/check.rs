@@ -26,6 +26,9 @@ pub(super) struct Check {
     /// Run only the cases with these parts in their names, such as matmul, f16 or sum/f32
     #[arg(value_name = "FILTER")]
     filters: Vec<String>,
+    /// Leave out the cases that this filter selects (repeatable)
+    #[arg(long, value_name = "FILTER")]
+    skip: Vec<String>,
     #[command(flatten)]
     device: DeviceArgs,
     /// Add large sizes, more shapes and more random programs
@@ -108,6 +111,7 @@ impl Check {
         if let Some(jobs) = self.jobs {
             suite = suite.jobs(jobs.into());
         }
+        suite = self.skip.iter().fold(suite, |suite, filter| suite.skip(filter));
         self.filters.iter().fold(suite, |suite, filter| suite.filter(filter))
     }
 

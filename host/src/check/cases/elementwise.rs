@@ -3,7 +3,7 @@
 use registry_core::DType::{self, BF16, Bool, F16, F32, I32, U8};
 
 use super::{FLOATS, NUMBERS, Set, label};
-use crate::check::array::Array;
+use crate::check::array::{Array, Value};
 use crate::check::call::call;
 use crate::check::input::{extremes, input};
 use crate::check::layout::Layout;
@@ -121,11 +121,17 @@ fn expressions(set: &mut Set) {
             zip(dtype, inputs, |x| {
                 let (a, b) = (x[0].int(), x[1].int());
                 let value = a.wrapping_mul(b).wrapping_add(3).wrapping_sub(a);
-                Estimate::exact(crate::check::array::Value::Int(value).cast(dtype))
+                Estimate::exact(Value::Int(value).cast(dtype))
             })
         });
         set.add(polynomial.case("wrapping"));
     }
+    let logic = map(Bool, 2, "a && !b").expecting(|inputs| {
+        zip(Bool, inputs, |x| {
+            Estimate::exact(Value::Int((x[0].is_true() && !x[1].is_true()).into()))
+        })
+    });
+    set.add(logic.case("logic"));
     let seven = map(F32, 7, "a + b*c - d/2 + e*(f - g)").expecting(|inputs| {
         formula(inputs, |x| (x[0] + x[1] * x[2] - x[3] / 2.0 + x[4] * (x[5] - x[6]), 4.0))
     });

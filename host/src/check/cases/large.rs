@@ -9,7 +9,7 @@ use registry_core::DeviceError;
 use super::Set;
 use crate::check::array::{Array, Value};
 use crate::check::call::{Call, call};
-use crate::check::case::{Buffers, Case, Outcome, Problem, Trial};
+use crate::check::case::{Buffers, Case, Outcome, Problem, Trial, ensure};
 use crate::check::compare::{compare, verify, verify_exact};
 use crate::check::input::{Input, input, list};
 use crate::check::layout::Layout;
@@ -130,7 +130,10 @@ fn repeating(call: Call, rows: usize, label: &str) -> Case {
             };
             let tensors =
                 call.inputs.iter().zip(&arrays).map(upload).collect::<Result<Vec<_>, _>>()?;
-            verify_repeating(&expected, &call.run(trial, &tensors)?[0], call.tolerance())
+            let output = call.run(trial, &tensors)?.remove(0);
+            let shape = [&[rows], &expected.shape[1..]].concat();
+            ensure(output.shape() == shape, format!("the output's shape is not {shape:?}"))?;
+            verify_repeating(&expected, &output, call.tolerance())
         })
     });
     case.on(Buffers::Plain).alone()

@@ -93,7 +93,7 @@ pub fn evaluate(op: &str, inputs: &[Array], settings: &Settings) -> Expected {
             zip(dtype, inputs, |x| Estimate::exact(if x[0].is_true() { x[1] } else { x[2] }))
         }
         "cast" => {
-            let to = settings.text("to").and_then(DType::from_name).unwrap_or(dtype);
+            let to = settings.dtype("to").unwrap_or(dtype);
             zip(to, inputs, |x| node::cast(dtype, to, x[0]))
         }
         _ => zip(dtype, inputs, |x| activation(op, x[0].float(), settings)),

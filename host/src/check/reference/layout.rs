@@ -1,6 +1,6 @@
 //! Ops that move elements.
 
-use registry_core::Reducer;
+use registry_core::{DType, Reducer};
 
 use super::reduce::combine;
 use super::{Settings, from_end};
@@ -13,6 +13,16 @@ pub fn reshape(x: &Array, settings: &Settings) -> Array {
     let extent =
         |&extent: &i64| if extent < 0 { x.items.len() / known as usize } else { extent as usize };
     x.reshaped(&asked.iter().map(extent).collect::<Vec<_>>())
+}
+
+pub fn full(settings: &Settings) -> Array {
+    let dtype = settings.dtype("dtype").unwrap_or(DType::F32);
+    let value = Value::of(dtype, settings.float("value", 0.0));
+    broadcast_to(&Array::new(dtype, &[], vec![value]), settings)
+}
+
+pub fn broadcast_to(x: &Array, settings: &Settings) -> Array {
+    Array::from_fn(x.dtype, &settings.shape().unwrap_or_default(), |index| x.at(index))
 }
 
 pub fn transpose(x: &Array, settings: &Settings) -> Array {

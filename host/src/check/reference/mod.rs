@@ -15,7 +15,7 @@ mod training;
 use std::collections::BTreeMap;
 
 pub use elementwise::{sigmoid, zip};
-use registry_core::Attr;
+use registry_core::{Attr, DType};
 
 use super::array::Array;
 use super::tolerance::{Estimate, Expected};
@@ -50,6 +50,15 @@ impl Settings {
             Attr::Text(text) => Some(text),
             _ => None,
         }
+    }
+
+    pub fn dtype(&self, name: &str) -> Option<DType> {
+        DType::from_name(self.text(name)?)
+    }
+
+    /// The attribute `shape`, if there is one.
+    fn shape(&self) -> Option<Vec<usize>> {
+        Some(self.ints("shape")?.into_iter().map(|extent| extent as usize).collect())
     }
 
     pub fn flag(&self, name: &str) -> bool {
@@ -109,8 +118,8 @@ impl Sum {
 
 /// The outputs of a library op. `map` and `eigh` are judged by their cases instead.
 pub fn evaluate(op: &str, inputs: &[Array], settings: &Settings) -> Vec<Expected> {
-    let x = &inputs[0];
     let exact = |array: Array| array.map(Estimate::exact);
+    let Some(x) = inputs.first() else { return vec![exact(layout::full(settings))] };
     let output = match op {
         "sum" | "mean" | "max" | "min" => reduce::over_axes(op, x, settings),
         "argmax" => reduce::argmax(x, settings),
@@ -121,6 +130,7 @@ pub fn evaluate(op: &str, inputs: &[Array], settings: &Settings) -> Vec<Expected
         "conv2d" => linear::conv2d(x, &inputs[1], inputs.get(2), settings),
         "attention" => linear::attention(x, &inputs[1], &inputs[2], inputs.get(3), settings),
         "reshape" => exact(layout::reshape(x, settings)),
+        "broadcast_to" => exact(layout::broadcast_to(x, settings)),
         "transpose" => exact(layout::transpose(x, settings)),
         "slice" => exact(layout::slice(x, settings)),
         "update_slice" => exact(layout::update_slice(x, &inputs[1], settings)),

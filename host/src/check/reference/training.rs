@@ -173,8 +173,7 @@ pub fn adamw_step(inputs: &[Array], settings: &Settings) -> Vec<Expected> {
 
 pub fn nf4_dequant(packed: &Array, absmax: &Array, settings: &Settings) -> Expected {
     let block = settings.int("block_size", 64) as usize;
-    let asked = settings.ints("shape").unwrap_or(vec![2 * packed.items.len() as i64]);
-    let shape: Vec<usize> = asked.into_iter().map(|extent| extent as usize).collect();
+    let shape = settings.shape().unwrap_or(vec![2 * packed.items.len()]);
     let element = |at: usize| {
         let byte = packed.items[at / 2].int() as usize;
         let code = if at.is_multiple_of(2) { byte / 16 } else { byte % 16 };
