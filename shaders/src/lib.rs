@@ -6,6 +6,7 @@
 
 mod codegen;
 mod custom;
+mod kernels;
 mod launch;
 mod planner;
 mod pool;

@@ -3,7 +3,7 @@
 use registry_core::{DeviceError, OpSpec};
 
 use crate::schedule::Schedule;
-use crate::{Plan, Target, primitives};
+use crate::{Plan, Target, kernels, primitives};
 
 type Planner = fn(&mut Schedule<'_>, &OpSpec) -> Result<(), DeviceError>;
 
@@ -16,6 +16,13 @@ const PLANNERS: &[(&str, Planner)] = &[
     ("reduce", primitives::plan),
     ("gather", primitives::plan),
     ("update", primitives::plan),
+    ("matmul", kernels::matmul::plan),
+    ("softmax", kernels::rows::plan),
+    ("log_softmax", kernels::rows::plan),
+    ("layer_norm", kernels::rows::plan),
+    ("rms_norm", kernels::rows::plan),
+    ("argmax", kernels::argmax::plan),
+    ("attention", kernels::attention::plan),
 ];
 
 /// The launches that carry out `op` on `target`, or [`DeviceError::Unsupported`].

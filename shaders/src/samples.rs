@@ -36,7 +36,7 @@ const WIDTHS: [DType; 4] = [DType::U8, DType::F16, DType::F32, DType::I64];
 
 /// Ops that a target with every dtype plans.
 pub fn samples() -> Vec<OpSpec> {
-    [functions(), layouts(), reductions(), indexed()].concat()
+    [functions(), layouts(), reductions(), indexed(), crate::kernels::samples()].concat()
 }
 
 fn dense(dtype: DType, shape: &[usize]) -> OperandSpec {

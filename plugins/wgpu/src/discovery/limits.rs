@@ -52,6 +52,14 @@ pub fn lowered(mut target: Target, settings: &BTreeMap<String, String>) -> Resul
     target.max_binding_bytes = target.max_binding_bytes.min(binding_bytes);
     let workgroups = u32::try_from(setting("max_workgroups", 1)?).unwrap_or(u32::MAX);
     target.max_workgroups = target.max_workgroups.map(|most| most.min(workgroups));
+    let bytes = setting("max_workgroup_bytes", Target::BASELINE.workgroup_bytes.into())?;
+    target.workgroup_bytes = target.workgroup_bytes.min(bytes.try_into().unwrap_or(u32::MAX));
+    let subgroup_size = setting("max_subgroup_size", 0)?;
+    target.subgroup_sizes =
+        target.subgroup_sizes.filter(|sizes| u64::from(sizes.1) <= subgroup_size);
+    if let Ok(units) = u32::try_from(setting("max_compute_units", 1)?) {
+        target.compute_units = Some(target.compute_units.map_or(units, |own| own.min(units)));
+    }
     Ok(target)
 }
 

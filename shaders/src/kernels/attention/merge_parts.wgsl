@@ -1,0 +1,25 @@
+// An invocation makes one quad of the output, from each part's mean, greatest score and weight.
+
+fn run(group: u32, thread: u32) {
+    let quads = (p.e + 3u) / 4u;
+    let query = (group * THREADS + thread) / quads;
+    if query >= p.queries {
+        return;
+    }
+    let columns = quad_indices(0u, (group * THREADS + thread) % quads, quads, PACKED);
+
+    var top = LOWEST;
+    for (var part = 0u; part < p.parts; part++) {
+        top = max(top, part_weights[query * p.parts + part].x);
+    }
+    var weight = 0.0;
+    var sum = vec4(0.0);
+    for (var part = 0u; part < p.parts; part++) {
+        let own = part_weights[query * p.parts + part];
+        let share = own.y * decay(own.x, top);
+        let mean = means_quad(means_start(query) + part * p.e, confine(columns, p.e, PACKED));
+        weight += share;
+        sum = fma(mean, vec4(share), sum);
+    }
+    out_put(out_start(query), columns, weighted_mean(sum, weight), p.e);
+}

@@ -1,0 +1,67 @@
+//! A tile of queries to a workgroup, which reads each key and value once for all of them.
+
+use registry_core::DeviceError;
+
+use super::{Attention, K, OUT, Q, V};
+use crate::Target;
+use crate::codegen::declare_team_reduction;
+use crate::kernels::floats::packs;
+use crate::kernels::template::Kernel;
+use crate::schedule::Schedule;
+
+/// With fewer queries than this to a head, most of a tile would be idle.
+const LEAST_QUERIES: u64 = 16;
+/// The steps in workgroup memory at once. The first that fits is taken.
+const DEPTHS: [u64; 2] = [32, 16];
+/// The most quads across an invocation's block of the output. A wider head is cut into slices, each
+/// of which computes the scores again.
+const MOST_VALUE_QUADS: u64 = 2;
+
+/// The queries in a tile and the keys in a block, and the workgroup size. `tiled.wgsl` fixes both.
+const SIDE: u64 = 64;
+const THREADS: u64 = 128;
+
+/// The depth to use, if this kernel suits.
+pub(super) fn depth_for(attention: &Attention, target: &Target) -> Option<u64> {
+    let bytes = |depth: u64| 16 * ((2 * depth + SIDE) * (SIDE / 4 + 1) + 2 * THREADS);
+    let depth = DEPTHS.into_iter().find(|&depth| bytes(depth) <= target.workgroup_bytes.into());
+    depth.filter(|_| attention.sizes()[0] >= LEAST_QUERIES)
+}
+
+pub(super) fn plan(
+    schedule: &mut Schedule<'_>,
+    attention: &Attention,
+    depth: u64,
+) -> Result<(), DeviceError> {
+    let ([m_axis, n_axis, d_axis, e_axis], [m, _, _, e]) = (attention.axes(), attention.sizes());
+    let value_quads = e.div_ceil(SIDE).min(MOST_VALUE_QUADS);
+    let (tiles, slices) = (m.div_ceil(SIDE), e.div_ceil(SIDE * value_quads));
+    let packed = packs(&attention.space, V, e_axis);
+
+    let mut kernel = Kernel::new("attention_tiled", THREADS, schedule.target);
+    let inputs = [
+        ("q", attention.floats(Q, m_axis, false), "q_depth", d_axis),
+        ("k", attention.floats(K, n_axis, false), "k_depth", d_axis),
+        ("v", attention.floats(V, e_axis, packed), "v_row", n_axis),
+    ];
+    for (name, floats, stride, axis) in inputs {
+        floats.input(&mut kernel, name);
+        floats.stride(&mut kernel, stride, axis);
+    }
+    let out = attention.floats(OUT, e_axis, packed && packs(&attention.space, OUT, e_axis));
+    out.output(&mut kernel, "out");
+    out.stride(&mut kernel, "out_row", m_axis);
+
+    attention.declare(&mut kernel);
+    kernel.flag("VALUES_PACKED", packed);
+    kernel.constant("DEPTH", depth);
+    kernel.constant("VALUE_QUADS", value_quads);
+    kernel.constant("KEY_LOADS", depth * SIDE / 4 / THREADS);
+    kernel.constant("VALUE_LOADS", value_quads * depth * SIDE / 4 / THREADS);
+    kernel.params([("heads", attention.heads()), ("tiles", tiles), ("slices", slices)]);
+    declare_team_reduction(&mut kernel.builder, "team_max", "vec4<f32>", "max");
+    declare_team_reduction(&mut kernel.builder, "team_sum", "vec4<f32>", "add_quads");
+    kernel.include(include_str!("mean.wgsl"));
+    kernel.include(include_str!("tiled.wgsl"));
+    kernel.launch(schedule, attention.heads() * tiles * slices)
+}

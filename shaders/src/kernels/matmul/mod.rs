@@ -1,0 +1,211 @@
+//! `matmul`, over the space `[batch.., m, n, k]`.
+//!
+//! Where the output alone can't occupy the device, `k` is split into parts. Each part's product goes
+//! to scratch memory, and a second launch adds them in a fixed order.
+
+mod thin;
+mod tiled;
+
+use registry_core::{DeviceError, OpSpec};
+
+use super::floats::{Floats, dense_view, packs};
+use super::spec;
+use super::template::Kernel;
+use crate::codegen::{THREADS, declare_team_reduction};
+use crate::schedule::Schedule;
+use crate::space::{MAX_ELEMENTS, Space};
+use crate::{Resource, Target};
+
+const A: usize = 0;
+const B: usize = 1;
+const OUT: usize = 2;
+
+/// The most parts that one invocation adds.
+const PARTS_PER_THREAD: u64 = 8;
+
+pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), DeviceError> {
+    // `tf32` permits less precision, and doesn't demand it.
+    op.only_attrs(&["tf32"])?;
+    let ([a, b], out) = spec::operands(op)?;
+    let rule = "`[B.., m, k]` and `[B.., k, n]`, giving `[B.., m, n]` of their dtype";
+    let (Some((batch, &[m, n])), Some(&k)) = (out.shape.split_last_chunk(), a.shape.last()) else {
+        return spec::require(op, false, rule);
+    };
+    let shapes = a.shape == [batch, &[m, k]].concat() && b.shape == [batch, &[k, n]].concat();
+    spec::require(op, shapes && out.dtype == a.dtype, rule)?;
+
+    let views = vec![
+        spec::matrices(Resource::Input(0), a, 3, [0, 2]),
+        spec::matrices(Resource::Input(1), b, 3, [2, 1]),
+        spec::matrices(Resource::Output(0), out, 3, [0, 1]),
+    ];
+    let mut space = Space::new(&[batch, &[m, n, k]].concat(), views);
+    // A batch that shares one `b` is a taller `a`.
+    let leading = space.coalesce(0..batch.len() + 1);
+    if space.views[B].strides[leading - 1] != 0 {
+        space.insert_axis(leading, 1, |_| 0);
+    }
+    let k_axis = space.coalesce(0..space.rank() - 3) + 2;
+    plan_in_windows(schedule, space, k_axis)
+}
+
+/// Cuts the space until its operands can be bound.
+fn plan_in_windows(
+    schedule: &mut Schedule<'_>,
+    space: Space,
+    k_axis: usize,
+) -> Result<(), DeviceError> {
+    let target = schedule.target;
+    let long = (space.shape[k_axis] > MAX_ELEMENTS / 2).then_some(k_axis);
+    let Some(axis) = space.oversized(0..k_axis, target).or(long) else {
+        return Product { space }.plan(schedule);
+    };
+    let product = Product { space };
+    // Cutting `k` takes room for two partial products, so the output may have to be cut first.
+    let axis = match product.space.outermost(0..k_axis) {
+        Some(outer) if axis == k_axis && product.most_parts(target) < 2 => outer,
+        _ => axis,
+    };
+    if axis != k_axis {
+        let mut halves = product.space.halves(axis).into_iter();
+        return halves.try_for_each(|half| plan_in_windows(schedule, half, k_axis));
+    }
+    product.in_parts(schedule, 2, |schedule, product| {
+        for (part, mut half) in product.space.halves(k_axis).into_iter().enumerate() {
+            half.views[OUT].offset += part as i64 * product.outputs() as i64;
+            plan_in_windows(schedule, half, k_axis)?;
+        }
+        Ok(())
+    })
+}
+
+/// A product whose operands can be bound.
+#[derive(Clone)]
+struct Product {
+    space: Space,
+}
+
+/// How `k` is divided among workgroups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Split {
+    parts: u64,
+    /// The length of every part but the last.
+    length: u64,
+}
+
+impl Split {
+    /// At most `parts` parts, whose lengths are multiples of `grain`.
+    fn new(k: u64, parts: u64, grain: u64) -> Self {
+        let length = k.div_ceil(parts.max(1)).next_multiple_of(grain);
+        Self { parts: k.div_ceil(length), length }
+    }
+}
+
+impl Product {
+    /// The axes `m`, `n` and `k`. The first is also the number of batch axes.
+    fn axes(&self) -> [usize; 3] {
+        [3, 2, 1].map(|back| self.space.rank() - back)
+    }
+
+    fn sizes(&self) -> [u64; 3] {
+        self.axes().map(|axis| self.space.shape[axis])
+    }
+
+    fn batches(&self) -> u64 {
+        self.space.count(0..self.axes()[0])
+    }
+
+    fn outputs(&self) -> u64 {
+        self.space.count(0..self.axes()[2])
+    }
+
+    /// The most parts whose products fit in one binding.
+    fn most_parts(&self, target: &Target) -> u64 {
+        (target.window_bytes() / (4 * self.outputs())).max(1)
+    }
+
+    /// Whether `view`'s elements lie closer together along `k` than along `axis`.
+    fn runs_along_k(&self, view: usize, axis: usize) -> bool {
+        let step = |axis: usize| match self.space.views[view].strides[axis].unsigned_abs() {
+            step if step == 0 || self.space.shape[axis] == 1 => u64::MAX,
+            step => step,
+        };
+        step(self.axes()[2]) < step(axis)
+    }
+
+    fn floats(&self, view: usize, axis: usize, packed: bool) -> Floats<'_> {
+        Floats { space: &self.space, view, leading: self.axes()[0], axis, packed }
+    }
+
+    fn plan(mut self, schedule: &mut Schedule<'_>) -> Result<(), DeviceError> {
+        let ([m_axis, n_axis, _], [m, n, _]) = (self.axes(), self.sizes());
+        if m.min(n) > thin::MOST_ROWS {
+            return tiled::plan(schedule, self);
+        }
+        if n < m {
+            self.space.views.swap(A, B);
+            self.space.move_axis(n_axis, m_axis);
+        }
+        thin::plan(schedule, self)
+    }
+
+    /// Runs `multiply` on a product whose output is either this one's or the first of the parts.
+    fn in_parts(
+        mut self,
+        schedule: &mut Schedule<'_>,
+        parts: u64,
+        multiply: impl FnOnce(&mut Schedule<'_>, &Self) -> Result<(), DeviceError>,
+    ) -> Result<(), DeviceError> {
+        if parts == 1 {
+            return multiply(schedule, &self);
+        }
+        let k_axis = self.axes()[2];
+        let scratch = schedule.scratch(4 * parts * self.outputs());
+        let partial = dense_view(scratch, &self.space.shape, &[k_axis]);
+        let out = std::mem::replace(&mut self.space.views[OUT], partial.clone());
+        multiply(schedule, &self)?;
+
+        let mut sums = Space { shape: self.space.shape.clone(), views: vec![partial, out] };
+        sums.shape[k_axis] = parts;
+        sums.views[0].strides[k_axis] = self.outputs() as i64;
+        add_parts(schedule, sums)?;
+        schedule.release(scratch);
+        Ok(())
+    }
+
+    /// Binds the output, and declares the sizes. Part `i` goes `i * p.out_part` further on.
+    fn declare(&self, kernel: &mut Kernel<'_>, split: Split, packed: bool) {
+        let ([m_axis, n_axis, k_axis], [m, n, k]) = (self.axes(), self.sizes());
+        let mut parts = self.clone();
+        parts.space.shape[k_axis] = split.parts;
+        parts.space.views[OUT].strides[k_axis] = self.outputs() as i64;
+        let out = parts.floats(OUT, n_axis, packed);
+        out.output(kernel, "out");
+        out.stride(kernel, "out_row", m_axis);
+        out.stride(kernel, "out_part", k_axis);
+        kernel.params([("m", m), ("n", n), ("k", k)]);
+        kernel.params([("parts", split.parts), ("part_length", split.length)]);
+    }
+}
+
+/// Sums the first view over the last axis, into the second.
+fn add_parts(schedule: &mut Schedule<'_>, mut space: Space) -> Result<(), DeviceError> {
+    let part_axis = space.coalesce(0..space.rank() - 1);
+    let axis = part_axis - 1;
+    let (length, parts) = (space.shape[axis], space.shape[part_axis]);
+    let packed = packs(&space, 0, axis) && packs(&space, 1, axis);
+    let across = THREADS / parts.div_ceil(PARTS_PER_THREAD).next_power_of_two().min(THREADS);
+    let strips = length.div_ceil(4 * across);
+
+    let mut kernel = Kernel::new("matmul_add_parts", THREADS, schedule.target);
+    let floats = |view| Floats { space: &space, view, leading: axis, axis, packed };
+    floats(0).input(&mut kernel, "partial");
+    floats(0).stride(&mut kernel, "partial_part", part_axis);
+    floats(1).output(&mut kernel, "out");
+    kernel.flag("PACKED", packed);
+    kernel.constant("TURNS", PARTS_PER_THREAD);
+    kernel.params([("length", length), ("parts", parts), ("across", across), ("strips", strips)]);
+    declare_team_reduction(&mut kernel.builder, "team_sum", "vec4<f32>", "add_quads");
+    kernel.include(include_str!("add_parts.wgsl"));
+    kernel.launch(schedule, space.count(0..axis) * strips)
+}

@@ -1,0 +1,148 @@
+//! The product of two matrices, a tile of the output to each workgroup.
+
+use registry_core::DeviceError;
+
+use super::{A, B, OUT, Product, Split};
+use crate::Target;
+use crate::kernels::compute_units;
+use crate::kernels::floats::packs;
+use crate::kernels::template::Kernel;
+use crate::schedule::Schedule;
+
+/// A *bank* is 32 invocations, 4 down and 8 across. Each invocation sums a block of the output.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Tile {
+    /// Banks down and across the tile.
+    banks: [u64; 2],
+    /// Quads down and across an invocation's block.
+    quads: [u64; 2],
+    /// The steps of `k` in workgroup memory at once.
+    depth: u64,
+    /// Its share of the peak rate on a full device. Only the ratios matter.
+    efficiency: f64,
+}
+
+/// 128 x 128, 64 x 128, 64 x 64 and 32 x 32. The last must fit every target.
+const TILES: [Tile; 4] = [
+    Tile { banks: [4, 2], quads: [2, 2], depth: 8, efficiency: 0.78 },
+    Tile { banks: [2, 2], quads: [2, 2], depth: 8, efficiency: 0.73 },
+    Tile { banks: [2, 2], quads: [2, 1], depth: 8, efficiency: 0.55 },
+    Tile { banks: [2, 1], quads: [1, 1], depth: 16, efficiency: 0.35 },
+];
+
+// The cost model counts the cycles of one compute unit.
+const FMAS_PER_CYCLE: f64 = 128.0;
+/// With fewer invocations than this, a unit can't hide its latencies.
+const BUSY_THREADS: f64 = 256.0;
+/// What filling the pipeline and writing the tile cost, in steps of `k`.
+const OVERHEAD_STEPS: u64 = 24;
+const LAUNCH_CYCLES: f64 = 4000.0;
+/// Elements of the parts that a unit writes and reads back in a cycle.
+const PARTIALS_PER_CYCLE: f64 = 3.0;
+const LEAST_PART_LENGTH: u64 = 64;
+const MOST_PARTS: u64 = 1024;
+
+impl Tile {
+    /// Rows and columns.
+    fn sides(&self) -> [u64; 2] {
+        [16 * self.banks[0] * self.quads[0], 32 * self.banks[1] * self.quads[1]]
+    }
+
+    fn threads(&self) -> u64 {
+        32 * self.banks[0] * self.banks[1]
+    }
+
+    fn fits(&self, target: &Target) -> bool {
+        let [rows, columns] = self.sides();
+        let bytes = 2 * self.depth * (rows + columns + 8) * 4;
+        bytes <= target.workgroup_bytes.into() && self.threads() <= target.max_invocations.into()
+    }
+
+    /// Tiles down and across the output.
+    fn counts(&self, product: &Product) -> [u64; 2] {
+        [0, 1].map(|side| product.sizes()[side].div_ceil(self.sides()[side]))
+    }
+
+    fn cycles(&self, product: &Product, split: Split, units: u64) -> f64 {
+        let ([down, across], [rows, columns]) = (self.counts(product), self.sides());
+        let per_unit = (product.batches() * down * across * split.parts).div_ceil(units) as f64;
+        let busy = (per_unit * self.threads() as f64 / BUSY_THREADS).min(1.0).sqrt();
+        let fmas = per_unit * (rows * columns * (split.length + OVERHEAD_STEPS)) as f64;
+        let partials = (split.parts * product.outputs()) as f64 / units as f64;
+        let adding = LAUNCH_CYCLES + partials / PARTIALS_PER_CYCLE;
+        fmas / (FMAS_PER_CYCLE * self.efficiency * busy)
+            + if split.parts > 1 { adding } else { 0.0 }
+    }
+}
+
+fn choose(product: &Product, target: &Target) -> Option<(Tile, Split)> {
+    let k = product.sizes()[2];
+    let most = product.most_parts(target).min(k / LEAST_PART_LENGTH).clamp(1, MOST_PARTS);
+    let counts = (1..=most).filter(|&parts| parts <= 8 || parts.is_power_of_two());
+    let tiles = TILES.into_iter().filter(|tile| tile.fits(target));
+    let choices = tiles
+        .flat_map(|tile| counts.clone().map(move |parts| (tile, Split::new(k, parts, tile.depth))));
+    let cycles =
+        |&(tile, split): &(Tile, Split)| tile.cycles(product, split, compute_units(target));
+    choices.min_by(|one, other| cycles(one).total_cmp(&cycles(other)))
+}
+
+pub(super) fn plan(schedule: &mut Schedule<'_>, product: Product) -> Result<(), DeviceError> {
+    let (tile, split) = choose(&product, schedule.target).ok_or_else(|| {
+        DeviceError::Unsupported("the device has too little workgroup memory for `matmul`".into())
+    })?;
+    product
+        .in_parts(schedule, split.parts, |schedule, product| launch(schedule, product, tile, split))
+}
+
+fn launch(
+    schedule: &mut Schedule<'_>,
+    product: &Product,
+    tile: Tile,
+    split: Split,
+) -> Result<(), DeviceError> {
+    let [m_axis, n_axis, k_axis] = product.axes();
+    let mut kernel = Kernel::new("matmul_tiled", tile.threads(), schedule.target);
+    kernel.constant("DEPTH", tile.depth);
+    kernel.constant("BANKS_ACROSS", tile.banks[1]);
+
+    // The output's quads are those of `b`, whose elements may be neighbours unless that would
+    // scatter the loads.
+    let b_allows = product.runs_along_k(B, n_axis) || packs(&product.space, B, n_axis);
+    let out_packed = b_allows && packs(&product.space, OUT, n_axis);
+    for (view, axis, name, prefix) in [(A, m_axis, "a", "A"), (B, n_axis, "b", "B")] {
+        let packed = packs(&product.space, view, axis);
+        let floats = product.floats(view, axis, packed);
+        floats.input(&mut kernel, name);
+        floats.stride(&mut kernel, &format!("{name}_k"), k_axis);
+        let width = tile.sides()[view] / 4;
+        kernel.flag(format_args!("{prefix}_ALONG_K"), product.runs_along_k(view, axis));
+        kernel.flag(format_args!("{prefix}_ADJACENT"), packed || (view == B && out_packed));
+        kernel.constant(format_args!("{prefix}_WIDTH"), width);
+        kernel.constant(format_args!("{prefix}_QUADS"), tile.quads[view]);
+        kernel.constant(format_args!("{prefix}_LOADS"), width * tile.depth / tile.threads());
+        let panel = include_str!("panel.wgsl");
+        kernel.include(&panel.replace("side_", &format!("{name}_")).replace("SIDE", prefix));
+    }
+    product.declare(&mut kernel, split, out_packed);
+    let [down, across] = tile.counts(product);
+    kernel.params([("tiles_down", down), ("tiles_across", across)]);
+    kernel.include(include_str!("tiled.wgsl"));
+    kernel.launch(schedule, product.batches() * split.parts * down * across)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_invocation_loads_an_equal_share_of_each_panel() {
+        for tile in TILES {
+            for width in tile.sides().map(|side| side / 4) {
+                assert_eq!(width * tile.depth % tile.threads(), 0, "{tile:?}");
+                assert_eq!(tile.threads() % width + tile.threads() % tile.depth, 0, "{tile:?}");
+            }
+        }
+        assert!(TILES[TILES.len() - 1].fits(&Target::BASELINE));
+    }
+}

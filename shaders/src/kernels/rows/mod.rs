@@ -1,0 +1,165 @@
+//! `softmax`, `log_softmax`, `layer_norm` and `rms_norm`, over the space `[rows.., length]`.
+//!
+//! Each op is a template that summarises a chunk of a row, merges summaries, and applies the total.
+//! A row that fits in a workgroup's registers is read once, and a longer one twice.
+
+use registry_core::{DeviceError, OpSpec};
+
+use super::floats::{Floats, packs};
+use super::template::Kernel;
+use super::{compute_units, spec, threads_up_to};
+use crate::codegen::{THREADS, declare_team_reduction};
+use crate::schedule::Schedule;
+use crate::space::{Space, View};
+use crate::{Binding, Resource, Target};
+
+/// The quads that an invocation may hold. The first that covers the row is taken.
+const HELD_QUADS: [u64; 2] = [4, 16];
+
+/// The workgroup size for longer rows. A large one keeps few rows in flight, so that more of the
+/// second read comes from the cache.
+const STREAM_THREADS: u64 = 1024;
+const STREAM_QUADS: u64 = 4;
+/// With at least this many rows to a compute unit, each row is one workgroup's.
+const WHOLE_ROWS_PER_UNIT: u64 = 3;
+/// Otherwise rows are split to make this many workgroups to a compute unit.
+const PARTS_PER_UNIT: u64 = 8;
+
+/// The most that any op's summary takes.
+const SUMMARY_BYTES: u64 = 16;
+/// The bits of `p.phases`.
+const SUMMARIZE: u64 = 1;
+const APPLY: u64 = 2;
+
+/// The views, of which the last two are the norms'.
+const NAMES: [&str; 4] = ["out", "x", "weight", "bias"];
+
+struct Rows {
+    label: &'static str,
+    template: &'static str,
+    eps: f32,
+}
+
+pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), DeviceError> {
+    let (label, template, inputs) = match op.name.as_str() {
+        "softmax" => ("softmax", include_str!("softmax.wgsl"), 1),
+        "log_softmax" => ("log_softmax", include_str!("softmax.wgsl"), 1),
+        "rms_norm" => ("rms_norm", include_str!("rms_norm.wgsl"), 2),
+        _ => ("layer_norm", include_str!("layer_norm.wgsl"), 3),
+    };
+    op.only_attrs(&[if inputs == 1 { "axis" } else { "eps" }])?;
+    let ([x], out) = spec::operands(op)?;
+    if op.inputs.len() != inputs || op.inputs.iter().any(|input| input.dtype != out.dtype) {
+        return spec::decline(op, "these operands");
+    }
+    spec::require(op, x.shape == out.shape, "an output of its input's shape")?;
+
+    let rank = x.shape.len();
+    let (first_axis, eps) = match (op.inputs.get(1), op.float("eps")) {
+        (None, _) => (spec::axis(op, rank)?, 0.0),
+        (Some(weight), Some(eps)) => (rank.saturating_sub(weight.shape.len()), eps as f32),
+        (Some(_), None) => return spec::decline(op, "an `eps` that isn't a number"),
+    };
+    // The primitives walk across such rows, which suits memory better.
+    if inputs == 1 && x.shape[first_axis + 1..].iter().any(|&extent| extent > 1) {
+        return spec::decline(op, "an axis other than the last");
+    }
+
+    let mut views = vec![View::of(Resource::Output(0), out), View::of(Resource::Input(0), x)];
+    for (index, input) in op.inputs.iter().enumerate().skip(1) {
+        spec::require(op, input.shape == x.shape[first_axis..], "weights shaped as its last axes")?;
+        let mut view = View::of(Resource::Input(index), input);
+        view.strides.splice(0..0, vec![0; first_axis]);
+        views.push(view);
+    }
+    let mut space = Space::new(&x.shape, views);
+    if space.coalesce(first_axis..rank) > 1 {
+        return spec::decline(op, "rows that aren't evenly spaced");
+    }
+    let axis = space.coalesce(0..first_axis);
+
+    let rows = Rows { label, template, eps };
+    for space in spec::windows(op, space, axis..axis + 1, schedule.target)? {
+        match HELD_QUADS.into_iter().find(|quads| 4 * quads * THREADS >= space.shape[axis]) {
+            Some(quads) => rows.held(schedule, &space, quads)?,
+            None => rows.streamed(schedule, &space)?,
+        }
+    }
+    Ok(())
+}
+
+impl Rows {
+    fn kernel<'a>(
+        &self,
+        space: &Space,
+        threads: u64,
+        quads: u64,
+        target: &'a Target,
+    ) -> Kernel<'a> {
+        let axis = space.rank() - 1;
+        let packed = (0..space.views.len()).all(|view| packs(space, view, axis));
+        let mut kernel = Kernel::new(self.label, threads, target);
+        for (view, name) in NAMES.into_iter().enumerate().take(space.views.len()) {
+            let leading = if view < 2 { axis } else { 0 };
+            let floats = Floats { space, view, leading, axis, packed };
+            match view {
+                0 => floats.output(&mut kernel, name),
+                _ => floats.input(&mut kernel, name),
+            }
+        }
+        kernel.flag("PACKED", packed);
+        kernel.flag("LOGARITHM", self.label == "log_softmax");
+        kernel.constant("QUADS", quads);
+        kernel.params([("length", space.shape[axis]), ("eps", self.eps.to_bits().into())]);
+        declare_team_reduction(&mut kernel.builder, "team_merge", "Summary", "merge");
+        kernel.include(include_str!("chunk.wgsl"));
+        kernel.include(self.template);
+        kernel
+    }
+
+    fn held(
+        &self,
+        schedule: &mut Schedule<'_>,
+        space: &Space,
+        quads: u64,
+    ) -> Result<(), DeviceError> {
+        let axis = space.rank() - 1;
+        let rows = space.count(0..axis);
+        let team = space.shape[axis].div_ceil(4 * quads).next_power_of_two();
+        let mut kernel = self.kernel(space, THREADS, quads, schedule.target);
+        kernel.params([("rows", rows), ("team_bits", team.ilog2().into())]);
+        kernel.include(include_str!("held.wgsl"));
+        kernel.launch(schedule, rows.div_ceil(THREADS / team))
+    }
+
+    fn streamed(&self, schedule: &mut Schedule<'_>, space: &Space) -> Result<(), DeviceError> {
+        let (target, axis) = (schedule.target, space.rank() - 1);
+        let (rows, units) = (space.count(0..axis), compute_units(target));
+        let threads = threads_up_to(STREAM_THREADS, SUMMARY_BYTES, target);
+        let chunks = space.shape[axis].div_ceil(4 * STREAM_QUADS * threads);
+        let wanted = if rows >= WHOLE_ROWS_PER_UNIT * units { 1 } else { PARTS_PER_UNIT * units };
+        let part_chunks = chunks.div_ceil(wanted.div_ceil(rows));
+        let parts = chunks.div_ceil(part_chunks);
+
+        let size = SUMMARY_BYTES * if parts == 1 { 1 } else { rows * parts };
+        let resource = schedule.scratch(size);
+        let launches: &[u64] = if parts == 1 { &[SUMMARIZE | APPLY] } else { &[SUMMARIZE, APPLY] };
+        for &phases in launches {
+            let mut kernel = self.kernel(space, threads, STREAM_QUADS, target);
+            kernel.builder.bind(
+                "summaries",
+                "Summary",
+                Binding { resource, offset: 0, size },
+                true,
+            );
+            kernel.constant("SUMMARIZE", SUMMARIZE);
+            kernel.constant("APPLY", APPLY);
+            kernel.params([("phases", phases), ("parts", parts)]);
+            kernel.params([("chunks", chunks), ("part_chunks", part_chunks)]);
+            kernel.include(include_str!("streamed.wgsl"));
+            kernel.launch(schedule, rows * parts)?;
+        }
+        schedule.release(resource);
+        Ok(())
+    }
+}
