@@ -14,7 +14,6 @@
 //   ON_EXECUTE      a statement to run in each execution, which sees `count` and `event`
 #define _GNU_SOURCE
 #include <pthread.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

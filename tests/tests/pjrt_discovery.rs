@@ -145,7 +145,7 @@ fn a_mask_that_shows_the_first_card_is_not_blamed_for_its_absence() {
 fn tables_of_other_lengths_work_or_give_both_versions() {
     let (machine, _) = machine_with(&[
         ("longer", &["MINOR=140", "GROWTH=64"]),
-        ("shorter", &["MINOR=40", "TABLE_END=PJRT_Buffer_OnDeviceSizeInBytes"]),
+        ("shorter", &["MINOR=40", "TABLE_END=PJRT_Buffer_IsOnCpu"]),
         ("nulls", &["BARE=1"]),
         ("stubs", &["BARE=2"]),
         ("ancient", &["MINOR=3", "TABLE_END=PJRT_Client_Compile"]),
@@ -172,7 +172,7 @@ fn tables_of_other_lengths_work_or_give_both_versions() {
 #[test]
 fn one_broken_library_hides_no_other() {
     let (machine, built) = machine_with(&[
-        ("crashes", &["ON_CREATE=raise(SIGSEGV)"]),
+        ("crashes", &["ON_CREATE=*(volatile int *)0 = 0"]),
         ("exits", &["ON_CREATE=exit(1)"]),
         ("hangs", &["ON_CREATE=for (;;) pause()"]),
         ("fails", &["ON_CREATE=return fail(13, \"the firmware is sulking\")"]),

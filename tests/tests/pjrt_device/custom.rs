@@ -45,10 +45,19 @@ fn an_operand_of_the_right_size_and_wrong_shape_is_refused() {
 }
 
 #[test]
+fn a_main_in_an_inner_module_does_not_pass_for_the_real_one() {
+    let inner = "module @inner { func.func @main(%x: tensor<f32>) -> tensor<f32> { \
+                 return %x : tensor<f32> } }\n";
+    let source = SOURCE.replace("  func.func public", &format!("{inner}func.func public"));
+    let refused = Rig::cpu().0.prepare(&kernel(&source, &[])).err();
+    assert!(matches!(refused, Some(DeviceError::Compile { .. })), "{refused:?}");
+}
+
+#[test]
 fn a_compile_error_has_the_line_and_the_log() {
     let rig = Rig::cpu();
     for (right, wrong, at, word) in [
-        ("stablehlo.constant", "stablehlo.nonsense", 5, "nonsense"),
+        ("stablehlo.constant", "stablehlo.ILLEGAL_ADDRESS", 5, "ILLEGAL_ADDRESS"),
         ("[1, 0]", "[1, 1]", 4, "permutation"),
     ] {
         match rig.0.prepare(&kernel(&SOURCE.replace(right, wrong), &[2, 3])).err() {

@@ -4,7 +4,7 @@ use pjrt_sys as sys;
 
 use super::event::Event;
 use super::table::Padded;
-use super::{Buffer, Device, Error};
+use super::{Buffer, Code, Device, Error};
 
 /// A compiled module. Work that runs it keeps its code alive.
 pub struct Executable {
@@ -52,11 +52,40 @@ impl Device {
             )
         }?;
         let raw = Error::non_null("PJRT_Client_Compile", compiled.executable)?;
-        Ok(Executable { device: self.clone(), raw, results })
+        let executable = Executable { device: self.clone(), raw, results };
+        match executable.stated_results() {
+            Some(stated) if stated != results => Err(Error {
+                entry: "PJRT_Client_Compile",
+                code: Code::INVALID_ARGUMENT,
+                message: format!("the module returns {stated} tensors, not the {results} of @main"),
+            }),
+            _ => Ok(executable),
+        }
     }
 }
 
 impl Executable {
+    /// How many results the library says there are, if it can say.
+    fn stated_results(&self) -> Option<usize> {
+        let (api, loaded_executable) = (self.device.client.api, self.raw);
+        // SAFETY: the loaded executable is live, and the handle that it gives is ours to destroy.
+        unsafe {
+            let got = call!(
+                api,
+                PJRT_LoadedExecutable_GetExecutable,
+                PJRT_LoadedExecutable_GetExecutable_Args { loaded_executable }
+            );
+            let executable = got.ok().filter(|got| !got.executable.is_null())?.executable;
+            let counted = call!(
+                api,
+                PJRT_Executable_NumOutputs,
+                PJRT_Executable_NumOutputs_Args { executable }
+            );
+            drop(call!(api, PJRT_Executable_Destroy, PJRT_Executable_Destroy_Args { executable }));
+            counted.ok().map(|counted| counted.num_outputs)
+        }
+    }
+
     /// Queues one run. The library checks the arguments' number and sizes.
     pub fn execute(&self, arguments: &[&Buffer]) -> Result<(Vec<Buffer>, Event), Error> {
         let (client, entry) = (&self.device.client, "PJRT_LoadedExecutable_Execute");

@@ -50,8 +50,13 @@ impl PjrtDevice {
     }
 
     pub(super) fn compile_failure(&self, error: Error) -> DeviceError {
+        let rejection = hlo::compile_error(error.message.clone());
+        // A log that blames a line quotes the source, whose words say nothing about the device.
+        if matches!(rejection, DeviceError::Compile { line: Some(_), .. }) {
+            return rejection;
+        }
         match self.failure(&error, 0) {
-            DeviceError::Driver(_) => hlo::compile_error(error.message),
+            DeviceError::Driver(_) => rejection,
             other => other,
         }
     }

@@ -79,7 +79,7 @@ fn label_all(found: Vec<Found>) -> Vec<Driver> {
             }
             unique = format!("{base}-{count}");
         }
-        let mut driver = Driver::new(path.as_ref().map_or(name, |path| path.display().to_string()));
+        let mut driver = Driver::new(name);
         driver.label = Some(unique);
         driver.path = path;
         driver.settings.insert(SOURCE_KIND.into(), source.into());
