@@ -28,7 +28,7 @@ fn every_dtype(set: &mut Set) {
         let wider = call("broadcast_to", [input(dtype, &[5, 1])]).ints("shape", &[2, 5, 3]);
         set.add(wider.case("values"));
         let constant = call("full", []).ints("shape", &[5, 7]).text("dtype", dtype.name());
-        set.add(constant.int("value", 3).case("values"));
+        set.add(constant.int("value", 1).case("values"));
         let inner = call("slice", [x()]).ints("start", &[1, 1]).ints("stop", &[4, 6]);
         set.add(inner.ints("step", &[1, 2]).case("values"));
         set.add(call("update_slice", [x(), part()]).ints("start", &[0, 3]).case("values"));
