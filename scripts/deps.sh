@@ -39,5 +39,67 @@ test_deps() {
     wheel pjrt "a PJRT library for the CPU" xla-cpu-pjrt==0.0.1
     wheel nvcc "ptxas, to validate PTX" nvidia-cuda-nvcc-cu12==12.9.86
     chmod +x "$deps/nvcc/nvidia/cuda_nvcc/bin/ptxas"
+    python_deps
+}
+
+python_deps() {
     wheel python "reference results" numpy==2.2.6 safetensors==0.6.2
+}
+
+lint_deps() {
+    wheel lint "to lint Python" ruff==0.14.0 mypy==1.18.2 mypy_extensions==1.1.0 \
+        pathspec==0.12.1 typing_extensions==4.15.0
+    python_deps
+}
+
+# system_packages NAME...: installs the Debian packages that are missing, or says how to.
+system_packages() {
+    local name missing=()
+    if ! command -v dpkg-query >/dev/null; then
+        say "This is not a Debian system. The tests need its equivalents of: $*"
+        return
+    fi
+    for name; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] || missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        say "Some system packages are missing. Run this, then try again:"
+        say "    sudo apt-get install --no-install-recommends ${missing[*]}"
+        return 1
+    fi
+    say "Installing the system packages ${missing[*]}"
+    apt-get update -qq >&2
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# put FILE FOLDER MODE: copies a file if it differs, and never over one that is running.
+put() {
+    local to=$2/${1##*/}
+    cmp -s "$1" "$to" && return
+    install -m "$3" "$1" "$to.$$" && mv -f "$to.$$" "$to"
+}
+
+# install_to PREFIX: builds the host, with no GPU backend linked in, and the plugins.
+install_to() {
+    local kind kinds=(cuda wgpu) packages=(-p registry-host) plugins=$1/lib/registry-host/plugins
+    local suffix=so
+    [[ $OSTYPE == darwin* ]] && suffix=dylib
+    if build_deps; then
+        kinds+=(pjrt)
+    else
+        say "Leaving out the PJRT plugin: its build needs python3 with pip, or LIBCLANG_PATH and PROTOC."
+    fi
+    for kind in "${kinds[@]}"; do packages+=(-p "registry-plugin-$kind"); done
+    # Quiet once there is something built, so that a run with nothing to do prints only its results.
+    [[ -x $target/release/registry-host ]] && packages+=(--quiet)
+    cargo build --manifest-path "$root/Cargo.toml" --locked --release "${packages[@]}" \
+        --no-default-features --features registry-host/cli >&2
+    if ! (umask 022 && mkdir -p "$1/bin" "$plugins") 2>/dev/null || [[ ! -w $1/bin || ! -w $plugins ]]; then
+        say "$1 can't be written. Choose another prefix, or run:"
+        say "    scripts/install /tmp/registry-host && sudo cp -r /tmp/registry-host/. '$1'"
+        return 1
+    fi
+    put "$target/release/registry-host" "$1/bin" 755
+    for kind in "${kinds[@]}"; do put "$target/release/libregistry_$kind.$suffix" "$plugins" 644; done
 }

@@ -12,6 +12,8 @@ mod custom;
 mod device;
 mod discovery;
 mod error;
+#[cfg(feature = "files")]
+pub mod files;
 mod graph;
 mod linked;
 mod ops;

@@ -5,13 +5,16 @@
 
 mod args;
 mod doctor;
+mod bench;
 mod check;
 mod failure;
 mod health;
 mod inspect;
 mod list;
 mod logging;
+mod ops;
 mod output;
+mod run;
 mod schema;
 mod table;
 
@@ -50,6 +53,12 @@ enum Command {
     Inspect(inspect::Inspect),
     /// Prove a device against a reference: the conformance suite
     Check(check::Check),
+    /// Show how each device runs each op: natively, decomposed, or why not
+    Ops(ops::Ops),
+    /// Run an op or a custom kernel on files or literals
+    Run(run::Run),
+    /// Time ops, and compare them with the device's copy bandwidth
+    Bench(bench::Bench),
     /// Print the JSON Schema of `list --json`
     Schema(schema::Schema),
 }
@@ -62,6 +71,9 @@ impl Command {
             Self::Health(command) => command.run(context),
             Self::Inspect(command) => command.run(context),
             Self::Check(command) => command.run(context),
+            Self::Ops(command) => command.run(context),
+            Self::Run(command) => command.run(context),
+            Self::Bench(command) => command.run(context),
             Self::Schema(command) => command.run(context),
         }
     }

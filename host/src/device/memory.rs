@@ -112,6 +112,7 @@ impl Device {
     }
 
     /// A new tensor whose bytes `fill` supplies in order, a piece at a time.
+    #[cfg(feature = "files")]
     pub(crate) fn upload_chunks(
         &self,
         dtype: DType,

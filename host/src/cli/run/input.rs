@@ -1,0 +1,68 @@
+//! An `INPUT` of the command line.
+
+use std::path::Path;
+
+use super::literal::Literal;
+use crate::files::TensorFile;
+use crate::{DType, Device, Result, Tensor};
+
+/// Inputs whose dtype is not that of the op's data.
+const NOT_DATA: &[&str] = &["indices", "targets", "packed", "condition"];
+
+pub(super) struct Input {
+    origin: Origin,
+    /// The dtype to load it as, unless the file's own is not one that tensors have.
+    dtype: Option<DType>,
+}
+
+enum Origin {
+    Literal(Literal),
+    File(Box<TensorFile>, String),
+}
+
+impl Input {
+    /// `role` is the op's name for this input.
+    pub fn parse(text: &str, cast: Option<DType>, role: Option<&str>) -> Result<Self> {
+        let is_data = |own: Option<DType>| match role {
+            Some("mask?") => own != Some(DType::Bool),
+            role => !role.is_some_and(|role| NOT_DATA.contains(&role)),
+        };
+        if !Path::new(text).exists() && Literal::looks_like(text) {
+            let literal = Literal::parse(text)?;
+            let dtype = cast.filter(|_| is_data(Some(literal.dtype))).unwrap_or(literal.dtype);
+            return Ok(Self { origin: Origin::Literal(literal), dtype: Some(dtype) });
+        }
+        let (path, name) = split_name(text);
+        let mut file = TensorFile::open(path)?;
+        let own = file.dtype(name)?;
+        let dtype = match cast {
+            Some(cast) if is_data(own) => Some(cast),
+            // Indices of a width that tensors lack.
+            Some(_) => own.or(Some(DType::I32)),
+            None => own,
+        };
+        Ok(Self { origin: Origin::File(Box::new(file), name.to_owned()), dtype })
+    }
+
+    pub fn dtype(&self) -> Option<DType> {
+        self.dtype
+    }
+
+    pub fn load(&mut self, device: &Device) -> Result<Tensor> {
+        match (&mut self.origin, self.dtype) {
+            (Origin::Literal(literal), dtype) => literal.upload(device, dtype.unwrap_or(literal.dtype)),
+            (Origin::File(file, name), Some(dtype)) => file.load_as(name, device, dtype),
+            (Origin::File(file, name), None) => file.load(name, device),
+        }
+    }
+}
+
+/// `FILE:NAME`, where either part may have colons of its own.
+fn split_name(text: &str) -> (&str, &str) {
+    let splits = || text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
+    let archive = |(path, _): &(&str, &str)| path.ends_with(".npz") || path.ends_with(".safetensors");
+    if Path::new(text).exists() {
+        return (text, "");
+    }
+    splits().find(|(path, _)| Path::new(path).is_file()).or_else(|| splits().find(archive)).unwrap_or((text, ""))
+}

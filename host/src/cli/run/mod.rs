@@ -1,0 +1,139 @@
+//! `registry-host run`.
+
+mod input;
+mod kernel;
+mod literal;
+mod print;
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use self::input::Input;
+use super::Context;
+use super::args::DeviceArgs;
+use super::failure::{Failure, Outcome};
+use crate::files::Pending;
+use crate::{AttrValue, Attrs, CustomKernel, DType, Device, DeviceError, Error, Op, Result, Tensor};
+
+const EXAMPLES: &str = "\
+Examples:
+  registry-host run softmax '[[1,2],[3,4]]' --attr axis=0
+  registry-host run matmul a.npy weights.safetensors:w --device cuda -o product.npy
+  registry-host run map a.npy b.npy --attr 'expr=silu(a)*b+a' --cast f32
+  registry-host run scale.wgsl x.npy --attr scalar=2.5 --attr output=f32:1024";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Run {
+    /// An op (see `registry-host ops`), or a kernel: a .wgsl, .ptx or .mlir file
+    op: String,
+    /// x.npy, x.npz:NAME, x.safetensors:NAME, or a literal such as [[1,2],[3,4]] or i32:[0,2]
+    #[arg(value_name = "INPUT", allow_negative_numbers = true)]
+    inputs: Vec<String>,
+    /// Set an attribute (repeatable). Lists are comma-separated
+    #[arg(long = "attr", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    attrs: Vec<(String, String)>,
+    /// Convert the inputs to this dtype as they load. Indices and masks keep theirs
+    #[arg(long, value_name = "DTYPE", value_parser = dtype)]
+    cast: Option<DType>,
+    /// Write to a .npy or .safetensors file instead of printing: one for each output, or one
+    /// .safetensors for all
+    #[arg(long = "output", short, value_name = "OUT")]
+    outputs: Vec<PathBuf>,
+    /// A file to hand to a backend's own op, such as a precompiled model
+    #[arg(long, value_name = "FILE")]
+    attachment: Option<PathBuf>,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+pub(super) fn dtype(text: &str) -> Result<DType, String> {
+    let names: Vec<&str> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
+    DType::from_name(text).ok_or_else(|| format!("expected one of {}", names.join(", ")))
+}
+
+impl Run {
+    pub(super) fn run(self, context: &mut Context) -> Outcome {
+        let op = Op::find(&self.op);
+        let inputs = self.inputs.iter().enumerate().map(|(position, text)| {
+            Input::parse(text, self.cast, op.and_then(|op| op.inputs().get(position).copied()))
+        });
+        let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let mut files = self.outputs.iter().map(|path| Pending::create(path)).collect::<Result<Vec<_>>>()?;
+        let (device, results) = self.compute(context, &mut inputs).map_err(|error| match error {
+            Error::MissingDType { device, dtype } => {
+                Failure::usage(format!("{device} has no {dtype}: convert with `--cast DTYPE`, or choose another device"))
+            }
+            other => other.into(),
+        })?;
+
+        let names: Vec<String> = (0..results.len()).map(|position| format!("output{position}")).collect();
+        let named: Vec<(&str, &Tensor)> = names.iter().map(String::as_str).zip(&results).collect();
+        match &mut files[..] {
+            [] => {}
+            [only] => only.write(&named)?,
+            files if files.len() == named.len() => {
+                files.iter_mut().zip(named.chunks(1)).try_for_each(|(file, one)| file.write(one))?;
+            }
+            files => {
+                let (op, outputs, files) = (&self.op, named.len(), files.len());
+                return Err(Failure::usage(format!("{op} has {outputs} output(s), but -o was given {files} times")));
+            }
+        }
+        files.into_iter().try_for_each(Pending::commit)?;
+        Ok(print::results(context, &device, &results, &self.outputs)?)
+    }
+
+    /// Runs the op on the device asked for. Where that is `auto`, a device that declines the op
+    /// gives way to the next, and says so.
+    fn compute(&self, context: &Context, inputs: &mut [Input]) -> Result<(Device, Vec<Tensor>)> {
+        let auto = self.device.device.as_deref().is_none_or(|selector| selector.eq_ignore_ascii_case("auto"));
+        let mut declined: Vec<(String, Error)> = Vec::new();
+        loop {
+            let mut query = self.device.query();
+            if auto && std::env::var_os("REGISTRY_HOST_DEVICE").is_none_or(|selector| selector.is_empty()) {
+                query = inputs.iter().filter_map(Input::dtype).fold(query, |query, dtype| query.dtype(dtype));
+            }
+            if !declined.is_empty() {
+                let tried: Vec<String> = declined.iter().map(|(id, _)| id.clone()).collect();
+                query = query.policy(move |entry| (!tried.contains(&entry.id)).then_some(0));
+            }
+            let device = match (context.registry.open_with(query, &self.device.options()), declined.last()) {
+                (Ok(device), None) => device,
+                (Ok(device), Some((_, why))) => {
+                    log::warn!("using {}, since {why}", device.id());
+                    device
+                }
+                (Err(_), Some((_, why))) => return Err(why.clone()),
+                (Err(error), None) => return Err(error),
+            };
+            match self.compute_on(&device, inputs) {
+                Err(error) if auto && matches!(error.device_error(), Some(DeviceError::Unsupported(_))) => {
+                    declined.push((device.id().to_owned(), error));
+                }
+                results => return Ok((device, results?)),
+            }
+        }
+    }
+
+    fn compute_on(&self, device: &Device, inputs: &mut [Input]) -> Result<Vec<Tensor>> {
+        let tensors = inputs.iter_mut().map(|input| input.load(device)).collect::<Result<Vec<_>>>()?;
+        let tensors: Vec<&Tensor> = tensors.iter().collect();
+        let attrs = self.attrs.iter().fold(Attrs::new(), |attrs, (key, value)| attrs.with(key.clone(), AttrValue::parse(value)));
+        let results = if let Some(kernel) = kernel::from_file(&self.op, &self.attrs, tensors.first().copied())? {
+            kernel.run(device, &tensors)?
+        } else if let Some(path) = &self.attachment {
+            CustomKernel::with_attachment(&self.op, attrs, &kernel::read(path)?)?.run(device, &tensors)?
+        } else {
+            device.run(&self.op, &tensors, &attrs)?
+        };
+        device.wait()?;
+        Ok(results)
+    }
+}

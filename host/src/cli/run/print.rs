@@ -1,0 +1,81 @@
+//! Results as text or JSON.
+
+use std::path::PathBuf;
+
+use registry_core::expr::cast;
+use serde_json::{Value, json};
+
+use crate::cli::Context;
+use crate::{DType, Device, Result, Tensor};
+
+/// With more elements than this, text shows only the ends of each axis.
+const MOST_SHOWN: usize = 1000;
+const ENDS: usize = 3;
+
+pub(super) fn results(context: &mut Context, device: &Device, results: &[Tensor], files: &[PathBuf]) -> Result<()> {
+    if context.json {
+        let mut outputs = Vec::new();
+        for (position, tensor) in results.iter().enumerate() {
+            let file = files.get(position).or(files.first());
+            let values = if file.is_none() { Elements::read(tensor)?.json(tensor.shape(), 0) } else { Value::Null };
+            let file = file.map(|file| file.to_string_lossy());
+            outputs.push(json!({"dtype": tensor.dtype(), "shape": tensor.shape(), "values": values, "file": file}));
+        }
+        context.out.line(json!({"device": device.id(), "outputs": outputs}));
+    } else if files.is_empty() {
+        for tensor in results {
+            let prefix = if tensor.dtype() == DType::F32 { String::new() } else { format!("{}:", tensor.dtype()) };
+            let shortened = tensor.len() > MOST_SHOWN;
+            let text = Elements::read(tensor)?.text(tensor.shape(), 0, prefix.len(), shortened);
+            context.out.line(prefix + &text);
+            if shortened {
+                log::warn!("showing the ends of {:?}; -o or --json gives every element", tensor.shape());
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Elements {
+    dtype: DType,
+    bytes: Vec<u8>,
+}
+
+impl Elements {
+    fn read(tensor: &Tensor) -> Result<Self> {
+        Ok(Self { dtype: tensor.dtype(), bytes: tensor.to_bytes()? })
+    }
+
+    /// The shortest text that reads back as the element.
+    fn word(&self, position: usize) -> String {
+        let bytes = &self.bytes[position * self.dtype.size()..][..self.dtype.size()];
+        let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        match self.dtype {
+            DType::Bool => (bits != 0).to_string(),
+            DType::F64 => format!("{:?}", f64::from_bits(bits)),
+            dtype if dtype.is_float() => format!("{:?}", f32::from_bits(cast(dtype, DType::F32, bits) as u32)),
+            dtype => (cast(dtype, DType::I64, bits) as i64).to_string(),
+        }
+    }
+
+    /// The block of this `shape` that is number `block` among those like it.
+    fn json(&self, shape: &[usize], block: usize) -> Value {
+        match shape.split_first() {
+            Some((&extent, inner)) => (0..extent).map(|row| self.json(inner, block * extent + row)).collect(),
+            // JSON has no NaN or infinity, so those stay text.
+            None => serde_json::from_str(&self.word(block)).unwrap_or_else(|_| self.word(block).into()),
+        }
+    }
+
+    fn text(&self, shape: &[usize], block: usize, indent: usize, shortened: bool) -> String {
+        let Some((&extent, inner)) = shape.split_first() else { return self.word(block) };
+        let row = |row| self.text(inner, block * extent + row, indent + 1, shortened);
+        let rows: Vec<String> = if extent > 2 * ENDS && (shortened || extent > MOST_SHOWN) {
+            (0..ENDS).map(row).chain(["...".to_owned()]).chain((extent - ENDS..extent).map(row)).collect()
+        } else {
+            (0..extent).map(row).collect()
+        };
+        let gap = if inner.is_empty() { ", ".to_owned() } else { format!(",\n{:1$}", "", indent + 1) };
+        format!("[{}]", rows.join(&gap))
+    }
+}

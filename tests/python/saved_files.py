@@ -1,0 +1,111 @@
+"""Feeds `registry-host run` files as NumPy and safetensors save them, and damaged ones.
+
+    python3 saved_files.py registry-host run --device cpu
+"""
+
+import io
+import resource
+import struct
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+COMMAND = sys.argv[1:]
+BASE = np.arange(24).reshape(2, 3, 4)
+
+
+def run(*args):
+    return subprocess.run([*COMMAND, *args], capture_output=True, text=True, timeout=60)
+
+
+def reads(source, expected, *extra):
+    for output in ("out.npy", "out.safetensors"):
+        done = run("map", source, "--attr", "expr=a", "-o", output, *extra)
+        assert done.returncode == 0, (source, done.stderr)
+    for actual in (np.load("out.npy"), safetensors.numpy.load_file("out.safetensors")["output0"]):
+        assert actual.dtype == expected.dtype.newbyteorder("="), (source, actual.dtype)
+        np.testing.assert_array_equal(actual, expected.astype(actual.dtype), strict=True)
+
+
+def refuses(source, words):
+    Path("out.npy").write_bytes(b"kept")
+    done = run("relu", source, "-o", "out.npy")
+    assert (done.returncode, done.stdout) == (2, ""), (source, done)
+    assert words in done.stderr, (source, done.stderr)
+    assert Path("out.npy").read_bytes() == b"kept"
+
+
+def npy(array, version=None):
+    buffer = io.BytesIO()
+    np.lib.format.write_array(buffer, array, version)
+    return buffer.getvalue()
+
+
+def saved(name, contents):
+    Path(name).write_bytes(contents)
+    return name
+
+
+def good_files():
+    arrays = [BASE.astype(order + code) for code in ("f2", "f4", "f8", "i4", "i8", "u4") for order in "<>"]
+    arrays += [BASE.astype("u1"), BASE % 3 == 0, np.asfortranarray(BASE.astype(">f4"))]
+    arrays += [np.array(2.5), np.zeros((0, 3), "f4"), np.array([np.nan, -np.inf, 2**53 - 1])]
+    for array in [*arrays, np.array([2**62 + 1, -(2**63)])]:
+        reads(saved("x.npy", npy(array)), array)
+    for version in [(1, 0), (2, 0), (3, 0)]:
+        reads(saved("x.npy", npy(BASE, version)), BASE)
+    for code in ("i1", ">i2", "u2", "u8"):
+        array = (BASE - 5 * ("i" in code)).astype(code)
+        reads(saved("x.npy", npy(array)), array.astype("f4"), "--cast", "f32")
+    for save in (np.savez, np.savez_compressed):
+        save("x.npz", first=BASE, **{"a:b": BASE.T / 4})
+        reads("x.npz:first", BASE)
+        reads("x.npz:a:b", BASE.T / 4)
+        save("x.npz", BASE)
+        reads("x.npz", BASE)
+    tensors = {"w.0": BASE.astype("f2"), "mask": BASE > 3, "step": np.array(7), "none": np.zeros(0)}
+    safetensors.numpy.save_file(tensors, "x.safetensors", metadata={"format": "np"})
+    for name, array in tensors.items():
+        reads(f"x.safetensors:{name}", array)
+
+
+def bad_files():
+    whole = npy(BASE.astype("f4"))
+    lying = whole.replace(b"(2, 3, 4), }" + b" " * 8, b"(20000000000, 4), }".ljust(20))
+    refuses(saved("x.npy", b""), "empty")
+    refuses(saved("x.npy", b"1,2,3\n4,5,6\n"), "not a .npy")
+    refuses(saved("x.npy", whole[:40]), "truncated")
+    refuses(saved("x.npy", whole[:-1]), "needs 96 bytes, but 95")
+    refuses(saved("x.npy", lying), "needs 320000000000 bytes")
+    refuses(saved("x.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff"), "the limit is")
+    refuses(saved("x.npy", npy(np.array([{}, None]))), "object array")
+    refuses(saved("x.npy", npy(np.zeros(2, "f4,i4"))), "structured")
+    refuses(saved("x.npy", npy(np.zeros(2, "c8"))), "c8")
+    refuses(saved("x.npy", npy(BASE.astype("i2"))), "--cast")
+
+    np.savez("x.npz", first=BASE, second=BASE)
+    refuses("x.npz", "first, second")
+    refuses("x.npz:third", "no tensor `third`")
+    archive = Path("x.npz").read_bytes()
+    refuses(saved("x.npz", archive[:-30]) + ":first", "truncated")
+    refuses(saved("x.npz", archive.replace(struct.pack("<q", 23), bytes(8))) + ":first", "checksum")
+    with zipfile.ZipFile("x.npz", "w", zipfile.ZIP_DEFLATED) as lies:
+        lies.writestr("x.npy", lying)
+        lies.filelist[0].file_size = 2**40
+    refuses("x.npz:x", "too small")
+
+    whole = safetensors.numpy.save({"w": BASE})
+    refuses(saved("x.safetensors", whole[:-1]) + ":w", "truncated")
+    refuses(saved("x.safetensors", struct.pack("<Q", 2**60) + whole[8:]) + ":w", "claims")
+    refuses(saved("x.safetensors", whole.replace(b"[2,3,4]", b"[9,9,9]")) + ":w", "bad header")
+
+
+good_files()
+bad_files()
+assert not list(Path().glob(".tmp*")), "a temporary file was left behind"
+peak_kib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+assert peak_kib < 256 << 10, f"a run used {peak_kib} KiB"
