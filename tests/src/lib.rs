@@ -2,10 +2,12 @@
 
 mod artifacts;
 mod machine;
+mod nvidia;
 mod pjrt;
 mod vulkan;
 
 pub use artifacts::{binary, c_library, dependency, example, host_example, plugin, repository};
 pub use machine::{Machine, Run, entry};
+pub use nvidia::NvidiaDriver;
 pub use pjrt::PjrtStandIn;
 pub use vulkan::lavapipe_manifest;

@@ -1,0 +1,211 @@
+// The stand-in's context, stream and memory.
+//
+// Queued work runs as late as the real driver may run it: only when something waits for it. So a
+// buffer that is reused too soon gives wrong bytes. Misuse is logged as a line of `VIOLATION ...`.
+#include <pthread.h>
+#include <unistd.h>
+
+struct CUevent_st { size_t position; };
+struct work { void *to; const void *from; size_t bytes; unsigned raise; };
+struct block { char *start; size_t bytes; };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct work queue[1 << 16];
+static size_t queued, finished, allocated;
+static struct block blocks[4096];
+static unsigned *fault_flag;
+static char primary, the_stream;
+static __thread CUcontext contexts[8];
+static __thread int depth;
+
+static CUresult violation(const char *call, const char *what) {
+    note("VIOLATION %s %s", call, what);
+    return 1;
+}
+
+#define IN_CONTEXT(...)    \
+    SCRIPTED(__VA_ARGS__); \
+    if (contexts[depth] != (CUcontext)&primary) return violation(__func__, "outside the context")
+
+static CUresult enqueue(struct work work, CUstream stream) {
+    if (stream != (CUstream)&the_stream) return violation("enqueue", "on another stream");
+    pthread_mutex_lock(&lock);
+    queue[queued++ % (1 << 16)] = work;
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+
+static CUresult run_until(size_t position) {
+    while (finished < position && setting("busy", 0)) usleep(1000);
+    pthread_mutex_lock(&lock);
+    for (; finished < position; finished++) {
+        struct work *work = &queue[finished % (1 << 16)];
+        if (work->raise) *fault_flag |= work->raise;
+        if (work->from) memcpy(work->to, work->from, work->bytes);
+        else if (work->to) memset(work->to, 0, work->bytes);
+    }
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+
+// Whether the range lies in one allocation.
+static int is_allocated(CUdeviceptr address, size_t bytes) {
+    char *start = (char *)address;
+    for (struct block *block = blocks; block < blocks + 4096; block++)
+        if (block->start <= start && start + bytes <= block->start + block->bytes) return 1;
+    return 0;
+}
+
+// A scripted failure of the wait ends the work, as a failed context does.
+static void check_idle(const char *call) {
+    if (setting("cuStreamSynchronize", 0)) finished = queued;
+    if (finished < queued && !setting("threads", 0)) violation(call, "with work queued");
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    SCRIPTED(" card=%d", shown[device].card);
+    *context = (CUcontext)&primary;
+    return 0;
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
+    SCRIPTED("");
+    return 0;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+    *context = contexts[depth];
+    return 0;
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext context) {
+    contexts[++depth] = context;
+    return 0;
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *context) {
+    if (!depth) return violation(__func__, "with nothing pushed");
+    *context = contexts[depth--];
+    return 0;
+}
+
+CUresult cuCtxSynchronize(void) {
+    IN_CONTEXT("");
+    return run_until(queued);
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+    IN_CONTEXT(" flags=%u", flags);
+    *stream = (CUstream)&the_stream;
+    return 0;
+}
+
+CUresult cuStreamDestroy_v2(CUstream stream) {
+    IN_CONTEXT("");
+    check_idle(__func__);
+    return 0;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+    IN_CONTEXT("");
+    return run_until(queued);
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    IN_CONTEXT(" stream=%zu behind=%zu", (size_t)stream, queued - event->position);
+    return 0;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    IN_CONTEXT("");
+    *event = calloc(1, sizeof **event);
+    return 0;
+}
+
+CUresult cuEventDestroy_v2(CUevent event) {
+    IN_CONTEXT("");
+    free(event);
+    return 0;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    IN_CONTEXT("");
+    event->position = queued;
+    return 0;
+}
+
+CUresult cuEventQuery(CUevent event) {
+    IN_CONTEXT("");
+    return finished < event->position && setting("busy", 0) ? 600 : run_until(event->position);
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+    IN_CONTEXT("");
+    return run_until(event->position);
+}
+
+CUresult cuMemGetInfo_v2(size_t *free, size_t *total) {
+    IN_CONTEXT("");
+    *total = setting("capacity", GIB);
+    *free = *total - allocated;
+    return 0;
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
+    IN_CONTEXT(" %zu", bytes);
+    if (!bytes) return violation(__func__, "of nothing");
+    if (bytes > setting("capacity", GIB) - allocated) return 2;
+    pthread_mutex_lock(&lock);
+    struct block *block = blocks;
+    while (block->start) block++;
+    *block = (struct block){aligned_alloc(256, bytes), bytes};
+    allocated += bytes;
+    *address = (CUdeviceptr)block->start;
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+
+CUresult cuMemFree_v2(CUdeviceptr address) {
+    IN_CONTEXT("");
+    check_idle(__func__);
+    pthread_mutex_lock(&lock);
+    struct block *block = blocks;
+    while (block->start != (char *)address) block++;
+    allocated -= block->bytes;
+    free(block->start);
+    *block = (struct block){0};
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+
+CUresult cuMemHostAlloc(void **start, size_t bytes, unsigned flags) {
+    IN_CONTEXT(" %zu", bytes);
+    *start = memset(malloc(bytes), 0xaa, bytes);
+    return 0;
+}
+
+CUresult cuMemFreeHost(void *start) {
+    IN_CONTEXT("");
+    check_idle(__func__);
+    free(start);
+    return 0;
+}
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
+    IN_CONTEXT(" %zu %p", bytes, from);
+    if (!is_allocated(to, bytes)) return violation(__func__, "out of bounds");
+    return enqueue((struct work){(void *)to, from, bytes}, stream);
+}
+
+CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    IN_CONTEXT(" %zu %p", bytes, to);
+    if (!is_allocated(from, bytes)) return violation(__func__, "out of bounds");
+    return enqueue((struct work){to, (void *)from, bytes}, stream);
+}
+
+// The fault flag is the only thing that the backend clears.
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t words, CUstream stream) {
+    IN_CONTEXT("");
+    fault_flag = (unsigned *)to;
+    return enqueue((struct work){(void *)to, NULL, 4 * words}, stream);
+}

@@ -1,0 +1,75 @@
+// What the stand-ins for libcuda.so.1 and NVML share. Each reads the file `script`, and appends to
+// the file `calls`, in the folder that it was loaded from.
+//
+// A script has lines of `KEY VALUE`, and the last line for a key counts. It is read on every call.
+//
+//   CALL CODE      makes that function fail: `cuInit 803`
+//   gpus N         how many cards there are (1)
+//   gpuI.KEY N     a property of card I: sm, mode, integrated, slices, fails, ecc, remap_pending,
+//                  remap_failed, holder, nvml_error
+//   nvml_gpus N    how many NVML lists, if that differs
+//   starts_empty 1 makes cuInit succeed with no device
+//   threads 1      says that several threads queue work, so a free may find the stream busy
+//   version N      the CUDA version (13000)
+//   capacity N     the bytes that can be allocated on a device
+//   busy 1         keeps queued work from finishing
+//   raise BITS     what each kernel ORs into the fault flag
+//
+// Card I has the UUID 00000000-0000-0000-0000-0000000000(I+1), the address 0000:(I+1):00.0,
+// 80 GiB of memory and 70 + I GiB free. Slice S has S + 1 in the byte before the last.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define GIB (1ULL << 30)
+
+static FILE *open_beside(const char *name, const char *mode) {
+    Dl_info self;
+    char path[4096];
+    dladdr((void *)open_beside, &self);
+    int folder = strrchr(self.dli_fname, '/') - self.dli_fname;
+    snprintf(path, sizeof path, "%.*s/%s", folder, self.dli_fname, name);
+    return fopen(path, mode);
+}
+
+static long long setting(const char *key, long long value) {
+    FILE *script = open_beside("script", "r");
+    char name[128];
+    long long given;
+    while (script && fscanf(script, "%127s %lld", name, &given) == 2)
+        if (!strcmp(name, key)) value = given;
+    if (script) fclose(script);
+    return value;
+}
+
+static long long card_setting(int card, const char *key, long long value) {
+    char name[128];
+    snprintf(name, sizeof name, "gpu%d.%s", card, key);
+    return setting(name, value);
+}
+
+__attribute__((format(printf, 1, 2))) static void note(const char *format, ...) {
+    FILE *calls = open_beside("calls", "a");
+    if (!calls) return;
+    va_list values;
+    va_start(values, format);
+    vfprintf(calls, format, values);
+    va_end(values);
+    fputc('\n', calls);
+    fclose(calls);
+}
+
+// `slice` counts from 1, and is 0 for a whole card.
+static void write_uuid(char *text, size_t size, int card, int slice) {
+    const char *prefix = slice ? "MIG" : "GPU";
+    snprintf(text, size, "%s-00000000-0000-0000-0000-00000000%02x%02x", prefix, slice, card + 1);
+}
+
+// Logs the call, and returns from it if the script makes it fail.
+#define SCRIPTED(format, ...)                    \
+    note("%s" format, __func__, ##__VA_ARGS__);  \
+    int scripted_code = setting(__func__, 0);    \
+    if (scripted_code) return scripted_code
