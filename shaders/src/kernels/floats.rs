@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `x_start(index)` | the position of the `index`th point of the leading axes |
 //! | `x_quad(start, indices)` | four elements along the axis, from the position `start` |
+//! | `x_gather(x_positions(start, indices))` | the same, in two steps |
 //! | `x_put(start, indices, quad, end)` | writes those whose indices are before `end` |
 //! | `x_get(position)`, `x_set(position, value)` | one element, unless the operand is packed |
 
@@ -55,9 +56,9 @@ impl Floats<'_> {
         self.bind(kernel, name, false);
         let dtype = self.dtype();
         let quad = match (self.packed, dtype) {
-            (true, DType::F32) => format!("return {name}_data[(start + indices.x) >> 2u];"),
+            (true, DType::F32) => format!("return {name}_data[at.x >> 2u];"),
             (true, _) => format!(
-                "let words = {name}_data[(start + indices.x) >> 2u];
+                "let words = {name}_data[at.x >> 2u];
 let bits = vec4(words.x & 0xffffu, words.x >> 16u, words.y & 0xffffu, words.y >> 16u);
 return vec4({});",
                 lanes(|lane| format!("{dtype}_to_f32(bits.{lane})"))
@@ -74,11 +75,14 @@ return vec4({});",
                     .builder
                     .declare(format_args!("fn {name}_get(at: u32) -> f32 {{ return {element}; }}"));
                 let elements = lanes(|lane| format!("{name}_get(at.{lane})"));
-                format!("let at = start + indices * p.{name}_step;\nreturn vec4({elements});")
+                format!("return vec4({elements});")
             }
         };
         kernel.builder.declare(format_args!(
-            "fn {name}_quad(start: u32, indices: vec4<u32>) -> vec4<f32> {{\n{quad}\n}}"
+            "fn {name}_gather(at: vec4<u32>) -> vec4<f32> {{\n{quad}\n}}
+fn {name}_quad(start: u32, indices: vec4<u32>) -> vec4<f32> {{
+return {name}_gather({name}_positions(start, indices));
+}}"
         ));
     }
 
@@ -111,7 +115,7 @@ atomicXor(&{name}_data[at >> 1u], change & (0xffffu << shift));"
             let set = |lane| {
                 format!("if indices.{lane} < end {{ {name}_set(at.{lane}, quad.{lane}); }}\n")
             };
-            format!("let at = start + indices * p.{name}_step;\n{}", LANES.map(set).concat())
+            format!("let at = {name}_positions(start, indices);\n{}", LANES.map(set).concat())
         };
         kernel.builder.declare(format_args!(
             "fn {name}_put(start: u32, indices: vec4<u32>, quad: vec4<f32>, end: u32) {{\n{put}\n}}"
@@ -127,9 +131,16 @@ atomicXor(&{name}_data[at >> 1u], change & (0xffffu << shift));"
             (_, false) => "u32",
         };
         bind_items(kernel, name, item, (self.space, self.view, self.leading), writable);
+        let mut step = "1u".to_owned();
         if !self.packed {
             self.stride(kernel, &format!("{name}_step"), self.axis);
+            step = format!("p.{name}_step");
         }
+        kernel.builder.declare(format_args!(
+            "fn {name}_positions(start: u32, indices: vec4<u32>) -> vec4<u32> {{
+return start + indices * {step};
+}}"
+        ));
     }
 }
 

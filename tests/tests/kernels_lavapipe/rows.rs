@@ -41,7 +41,8 @@ fn check(gpu: &Gpu, op: &str, x: &Array, axes: usize) {
         .chunks(weight.len())
         .flat_map(|row| reference(op, row, &weight, &bias))
         .collect();
-    let floor = if op == "softmax" { 0.0 } else { 1e-6 };
+    // Elsewhere a small result can be the difference of terms near 1.
+    let floor = if op == "softmax" { 0.0 } else { 3e-6 };
     let slack = |expected: f64| floor + 3e-6 * expected.abs();
     assert_close(&format!("{op} of {:?}", x.spec), dtype, &actual, &expected, slack);
 }

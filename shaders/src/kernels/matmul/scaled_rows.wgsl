@@ -1,6 +1,19 @@
 // A workgroup takes a strip of `b`, `p.across` quads wide, and sums its rows, each scaled by an
 // element of `a`. The invocations that share a quad of columns share out the rows.
 
+var<private> scales: array<array<f32, ROWS>, TURNS>;
+var<private> quads: array<vec4<f32>, TURNS>;
+
+fn fetch(a_at: u32, b_at: u32, columns: vec4<u32>, first: u32, down: u32, end: u32) {
+    for (var turn = 0u; turn < TURNS; turn++) {
+        let step = min(first + turn * down, end - 1u);
+        quads[turn] = b_quad(b_at + step * p.b_k, columns);
+        for (var row = 0u; row < ROWS; row++) {
+            scales[turn][row] = a_get(a_at + min(row, p.m - 1u) * p.a_row + step * p.a_step);
+        }
+    }
+}
+
 fn run(group: u32, thread: u32) {
     let part = group / p.strips % p.parts;
     let batch = group / p.strips / p.parts;
@@ -12,17 +25,20 @@ fn run(group: u32, thread: u32) {
     let end = min((part + 1u) * p.part_length, p.k);
 
     var sums: array<vec4<f32>, ROWS>;
-    for (var first = part * p.part_length + thread / p.across; first < end; first += TURNS * down) {
-        var b: array<vec4<f32>, TURNS>;
+    var first = part * p.part_length + thread / p.across;
+    // Each trip loads for the next. Were it to load for itself, a compiler could save registers by
+    // waiting for one load before it began another.
+    fetch(a_at, b_at, safe_columns, first, down, end);
+    while first < end {
         for (var turn = 0u; turn < TURNS; turn++) {
-            b[turn] = b_quad(b_at + min(first + turn * down, end - 1u) * p.b_k, safe_columns);
-        }
-        for (var turn = 0u; turn < TURNS; turn++) {
-            let step = first + turn * down;
             for (var row = 0u; row < ROWS; row++) {
-                let a = a_get(a_at + min(row, p.m - 1u) * p.a_row + min(step, end - 1u) * p.a_step);
-                sums[row] = select(sums[row], fma(vec4(a), b[turn], sums[row]), step < end);
+                let sum = fma(vec4(scales[turn][row]), quads[turn], sums[row]);
+                sums[row] = select(sums[row], sum, first + turn * down < end);
             }
+        }
+        first += TURNS * down;
+        if first < end {
+            fetch(a_at, b_at, safe_columns, first, down, end);
         }
     }
 

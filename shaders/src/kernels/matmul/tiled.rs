@@ -24,11 +24,15 @@ struct Tile {
 
 /// 128 x 128, 64 x 128, 64 x 64 and 32 x 32. The last must fit every target.
 const TILES: [Tile; 4] = [
-    Tile { banks: [4, 2], quads: [2, 2], depth: 8, efficiency: 0.78 },
+    Tile { banks: [2, 2], quads: [4, 2], depth: 8, efficiency: 0.78 },
     Tile { banks: [2, 2], quads: [2, 2], depth: 8, efficiency: 0.73 },
     Tile { banks: [2, 2], quads: [2, 1], depth: 8, efficiency: 0.55 },
     Tile { banks: [2, 1], quads: [1, 1], depth: 16, efficiency: 0.35 },
 ];
+
+/// The most sums for an invocation where the subgroup size varies. Such a device trades registers
+/// for width, and a larger block would spill.
+const MODEST_SUMS: u64 = 64;
 
 // The cost model counts the cycles of one compute unit.
 const FMAS_PER_CYCLE: f64 = 128.0;
@@ -55,7 +59,10 @@ impl Tile {
     fn fits(&self, target: &Target) -> bool {
         let [rows, columns] = self.sides();
         let bytes = 2 * self.depth * (rows + columns + 8) * 4;
-        bytes <= target.workgroup_bytes.into() && self.threads() <= target.max_invocations.into()
+        let fixed_width = target.subgroup_sizes.is_some_and(|(least, most)| least == most);
+        (fixed_width || 16 * self.quads[0] * self.quads[1] <= MODEST_SUMS)
+            && bytes <= target.workgroup_bytes.into()
+            && self.threads() <= target.max_invocations.into()
     }
 
     /// Tiles down and across the output.

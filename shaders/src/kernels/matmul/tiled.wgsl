@@ -30,39 +30,32 @@ fn run(group: u32, thread: u32) {
     let row_quad = bank / BANKS_ACROSS * (DOWN * A_QUADS) + thread % 2u + thread / 16u % 2u * 2u;
     let column_quad = bank % BANKS_ACROSS * (ACROSS * B_QUADS) + thread / 2u % ACROSS;
 
-    // The first panel takes the odd steps, which leaves the loop with no edge to check.
     let first = part * p.part_length;
     let steps = min(p.part_length, p.k - first);
-    let odd_steps = (steps - 1u) % DEPTH + 1u;
-    var a_at = a_start(batch) + first * p.a_k;
-    var b_at = b_start(batch) + first * p.b_k;
-    a_fetch(thread, a_at, tile_row, p.m, odd_steps);
-    b_fetch(thread, b_at, tile_column, p.n, odd_steps);
-    a_at += odd_steps * p.a_k;
-    b_at += odd_steps * p.b_k;
-    a_stash(thread, 0u);
-    b_stash(thread, 0u);
+    a_begin(thread, a_start(batch) + first * p.a_k, tile_row, p.m, steps, row_quad);
+    b_begin(thread, b_start(batch) + first * p.b_k, tile_column, p.n, steps, column_quad);
     workgroupBarrier();
 
-    var panel = 0u;
-    var a = a_fragment(0u, 0u, row_quad, DOWN);
-    var b = b_fragment(0u, 0u, column_quad, ACROSS);
+    var direction = 1u;
+    var a = a_fragment(0u, DOWN);
+    var b = b_fragment(0u, ACROSS);
     for (var left = (steps + DEPTH - 1u) / DEPTH; left > 0u; left--) {
-        if left > 1u {
-            a_fetch(thread, a_at, tile_row, p.m, DEPTH);
-            b_fetch(thread, b_at, tile_column, p.n, DEPTH);
-        }
-        a_at += DEPTH * p.a_k;
-        b_at += DEPTH * p.b_k;
         for (var step = 0u; step < DEPTH; step++) {
             if step == DEPTH - 1u {
-                panel ^= 1u;
-                a_stash(thread, panel);
-                b_stash(thread, panel);
+                a_swap(direction);
+                b_swap(direction);
+                direction = 0u - direction;
+                a_stash();
+                b_stash();
+                // Loaded here, the next panel has a whole trip to arrive, and no compiler can delay
+                // it. The last trips load a panel again, which costs less than a branch on each.
+                let advance = select(0u, DEPTH, left > 2u);
+                a_fetch(advance);
+                b_fetch(advance);
                 workgroupBarrier();
             }
-            let next_a = a_fragment(panel, (step + 1u) % DEPTH, row_quad, DOWN);
-            let next_b = b_fragment(panel, (step + 1u) % DEPTH, column_quad, ACROSS);
+            let next_a = a_fragment((step + 1u) % DEPTH, DOWN);
+            let next_b = b_fragment((step + 1u) % DEPTH, ACROSS);
             accumulate(a, b);
             a = next_a;
             b = next_b;
