@@ -14,7 +14,11 @@ pub(super) struct Case {
 impl Case {
     fn new(op: &'static str, inputs: &[&[usize]], amount: Amount) -> Self {
         let inputs = inputs.iter().map(|shape| shape.to_vec()).collect();
-        Self::of(op, Workload::Op { name: op, dtype: DType::F32, inputs, attrs: Attrs::new() }, amount)
+        Self::of(
+            op,
+            Workload::Op { name: op, dtype: DType::F32, inputs, attrs: Attrs::new() },
+            amount,
+        )
     }
 
     fn of(op: &'static str, workload: Workload, amount: Amount) -> Self {
@@ -51,8 +55,10 @@ impl Case {
 
     pub fn shape(&self) -> String {
         match &self.workload {
-            Workload::Op { inputs, .. } => {
-                let spelled = |shape: &Vec<usize>| shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
+            Workload::Op { inputs, .. } | Workload::Mlp { inputs } => {
+                let spelled = |shape: &Vec<usize>| {
+                    shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x")
+                };
                 inputs.iter().map(spelled).collect::<Vec<_>>().join(" ")
             }
             Workload::Graph { .. } => SMALL.to_string(),
@@ -93,7 +99,9 @@ pub(super) fn all(size: u32) -> Vec<Case> {
         Case::of("round_trip", Workload::RoundTrip { len: SMALL }, Amount::Items(1)),
     ]);
     for (op, up) in [("upload", true), ("download", false)] {
-        let case = |pinned| Case::of(op, Workload::Transfer { len, up, pinned }, Amount::HostBytes(4 * len));
+        let case = |pinned| {
+            Case::of(op, Workload::Transfer { len, up, pinned }, Amount::HostBytes(4 * len))
+        };
         cases.extend([case(false), case(true).named(format!("{op}_pinned"))]);
     }
     cases
@@ -101,7 +109,9 @@ pub(super) fn all(size: u32) -> Vec<Case> {
 
 /// The cases that arithmetic limits, around a matrix of order `n`.
 fn compute_bound(n: usize) -> Vec<Case> {
-    let matmul = |m: usize, k: usize, n: usize| Case::new("matmul", &[&[m, k], &[k, n]], Amount::Flops(2 * m * k * n));
+    let matmul = |m: usize, k: usize, n: usize| {
+        Case::new("matmul", &[&[m, k], &[k, n]], Amount::Flops(2 * m * k * n))
+    };
     let (tokens, heads, width) = (n / 2, 16, 64);
     let sequence: &[usize] = &[1, heads, tokens, width];
     let (images, channels, side) = ((n / 256).max(1), 64, 56);
@@ -114,7 +124,17 @@ fn compute_bound(n: usize) -> Vec<Case> {
         matmul(n, n, n).in_dtype(DType::F16),
         matmul(n, n, n).in_dtype(DType::BF16),
         Case::new("attention", &[sequence; 3], Amount::Flops(4 * heads * tokens * tokens * width)),
-        Case::new("conv2d", &[&[images, channels, side, side], &[channels, channels, 3, 3]], Amount::Flops(conv_flops)).with("padding", 1),
+        Case::new(
+            "conv2d",
+            &[&[images, channels, side, side], &[channels, channels, 3, 3]],
+            Amount::Flops(conv_flops),
+        )
+        .with("padding", 1),
+        Case::of(
+            "graph_mlp",
+            Workload::Mlp { inputs: vec![vec![n / 4, n / 4], vec![n / 4, n], vec![n, n / 4]] },
+            Amount::Flops(n * n * n / 4),
+        ),
         Case::new("eigh", &[&[64, 32, 32]], Amount::Items(1)),
     ]
 }

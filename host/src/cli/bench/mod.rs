@@ -21,6 +21,9 @@ pub(super) struct Bench {
     /// Run only the cases of this op, or with this name (repeatable)
     #[arg(long = "op", value_name = "NAME")]
     ops: Vec<String>,
+    /// Run only the case with exactly this name (repeatable)
+    #[arg(long = "case", value_name = "NAME")]
+    cases: Vec<String>,
     /// Large cases have 2^N elements [default: 28 on a GPU, 26 on a CPU, 20 in software]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(18..=32))]
     size: Option<u32>,
@@ -55,10 +58,24 @@ struct Measured {
 impl Bench {
     pub(super) fn run(self, context: &mut Context) -> Outcome {
         let known = cases::all(20);
-        if let Some(unknown) = self.ops.iter().find(|name| !known.iter().any(|case| case.answers_to(name))) {
+        if let Some(unknown) =
+            self.ops.iter().find(|name| !known.iter().any(|case| case.answers_to(name)))
+        {
             let mut ops: Vec<&str> = known.iter().map(|case| case.op).collect();
             ops.dedup();
-            return Err(Failure::usage(format!("no case is named `{unknown}`; there are {}", ops.join(", "))));
+            return Err(Failure::usage(format!(
+                "no case is named `{unknown}`; there are {}",
+                ops.join(", ")
+            )));
+        }
+        if let Some(unknown) =
+            self.cases.iter().find(|&name| !known.iter().any(|case| case.name == *name))
+        {
+            let names: Vec<&str> = known.iter().map(|case| case.name.as_str()).collect();
+            return Err(Failure::usage(format!(
+                "no case is named `{unknown}`; there are {}",
+                names.join(", ")
+            )));
         }
         let mut reports = Vec::new();
         for entry in self.device.entries(&context.registry, "auto")? {
@@ -71,19 +88,30 @@ impl Bench {
         if context.json {
             context.out.json(&serde_json::json!({"devices": reports}));
         }
-        let failed = reports.iter().flat_map(|report| &report.cases).any(|case| case.error.is_some());
+        let failed =
+            reports.iter().flat_map(|report| &report.cases).any(|case| case.error.is_some());
         if failed { Err(Failure::silent(FAILED)) } else { Ok(()) }
     }
 
     fn measure(&self, device: &Device) -> Result<DeviceReport, Error> {
         let size = self.size.unwrap_or_else(|| default_size(device));
-        let wanted = |case: &Case| case.op == "copy" || self.ops.is_empty() || self.ops.iter().any(|name| case.answers_to(name));
+        let everything = self.ops.is_empty() && self.cases.is_empty();
+        let named = |case: &Case| {
+            self.cases.contains(&case.name) || self.ops.iter().any(|name| case.answers_to(name))
+        };
+        let wanted = |case: &Case| everything || case.op == "copy" || named(case);
         let cases: Vec<Case> = cases::all(size).into_iter().filter(wanted).collect();
         let progress = indicatif::ProgressBar::new(cases.len() as u64);
         let (mut copy, mut measured) = (None, Vec::new());
         for case in cases {
-            let mut result = Measured { name: case.name.clone(), op: case.op, shape: case.shape(), ..Measured::default() };
-            let seconds = case.workload.start(device).and_then(|mut step| timing::median(device, &mut step));
+            let mut result = Measured {
+                name: case.name.clone(),
+                op: case.op,
+                shape: case.shape(),
+                ..Measured::default()
+            };
+            let seconds =
+                case.workload.start(device).and_then(|mut step| timing::median(device, &mut step));
             match seconds {
                 Ok(seconds) => result.record(seconds, case.amount, &mut copy),
                 // The first case is the copy, which the others are compared with.
@@ -118,7 +146,10 @@ fn default_size(device: &Device) -> u32 {
 
 fn is_out_of_reach(error: &Error) -> bool {
     matches!(error, Error::MissingDType { .. })
-        || matches!(error.device_error(), Some(DeviceError::Unsupported(_) | DeviceError::OutOfMemory { .. }))
+        || matches!(
+            error.device_error(),
+            Some(DeviceError::Unsupported(_) | DeviceError::OutOfMemory { .. })
+        )
 }
 
 impl Measured {
@@ -127,7 +158,8 @@ impl Measured {
         match amount {
             Amount::DeviceBytes(bytes) => {
                 let rate = bytes as f64 / seconds / 1e9;
-                (self.gb_per_second, self.share_of_copy) = (Some(rate), Some(rate / *copy.get_or_insert(rate)));
+                (self.gb_per_second, self.share_of_copy) =
+                    (Some(rate), Some(rate / *copy.get_or_insert(rate)));
             }
             Amount::HostBytes(bytes) => self.gb_per_second = Some(bytes as f64 / seconds / 1e9),
             Amount::Flops(flops) => self.tflop_per_second = Some(flops as f64 / seconds / 1e12),
@@ -137,7 +169,10 @@ impl Measured {
 }
 
 fn print(context: &mut Context, report: &DeviceReport) {
-    context.out.styled(Style::Bold, format!("{}  {}", report.device, report.device_name.as_deref().unwrap_or_default()));
+    context.out.styled(
+        Style::Bold,
+        format!("{}  {}", report.device, report.device_name.as_deref().unwrap_or_default()),
+    );
     let mut table = Table::new(["CASE", "SHAPE", "MEDIAN", "RATE", "OF COPY"]).right([2, 3, 4]);
     let mut notes = Vec::new();
     for case in &report.cases {
@@ -150,8 +185,16 @@ fn print(context: &mut Context, report: &DeviceReport) {
         let bandwidth = case.gb_per_second.map(|rate| format!("{rate:.1} GB/s"));
         let rate = bandwidth.or(case.tflop_per_second.map(|rate| format!("{rate:.3} TFLOP/s")));
         let share = case.share_of_copy.map(|share| format!("{share:.2}"));
-        table.row([(&case.name).into(), (&case.shape).into(), time, rate.unwrap_or_default().into(), share.unwrap_or_default().into()]);
-        notes.extend(case.error.iter().chain(&case.skipped).map(|why| format!("{}: {why}", case.name)));
+        table.row([
+            (&case.name).into(),
+            (&case.shape).into(),
+            time,
+            rate.unwrap_or_default().into(),
+            share.unwrap_or_default().into(),
+        ]);
+        notes.extend(
+            case.error.iter().chain(&case.skipped).map(|why| format!("{}: {why}", case.name)),
+        );
     }
     context.out.table(&table);
     notes.into_iter().for_each(|note| context.out.styled(Style::Dim, note));

@@ -15,12 +15,29 @@ pub(super) enum Amount {
 
 pub(super) enum Workload {
     /// An op, with its result allocated and made contiguous.
-    Op { name: &'static str, dtype: DType, inputs: Vec<Vec<usize>>, attrs: Attrs },
+    Op {
+        name: &'static str,
+        dtype: DType,
+        inputs: Vec<Vec<usize>>,
+        attrs: Attrs,
+    },
     /// A replay of a graph of this many small ops that don't fuse.
-    Graph { nodes: usize },
+    Graph {
+        nodes: usize,
+    },
+    /// A graph of `softmax(gelu(x w) v + x)`, for inputs of these shapes.
+    Mlp {
+        inputs: Vec<Vec<usize>>,
+    },
     /// Upload, `relu` and download.
-    RoundTrip { len: usize },
-    Transfer { len: usize, up: bool, pinned: bool },
+    RoundTrip {
+        len: usize,
+    },
+    Transfer {
+        len: usize,
+        up: bool,
+        pinned: bool,
+    },
 }
 
 pub(super) type Step = Box<dyn FnMut() -> Result<()>>;
@@ -39,7 +56,8 @@ fn random(device: &Device, dtype: DType, shape: &[usize], seed: u64) -> Result<T
     let len: usize = shape.iter().product();
     let block = len.min(1_000_003);
     let repeats = len.div_ceil(block);
-    let tiled = device.upload(&noise(block, seed), [block])?.cast(dtype)?.broadcast_to([repeats, block])?;
+    let tiled =
+        device.upload(&noise(block, seed), [block])?.cast(dtype)?.broadcast_to([repeats, block])?;
     tiled.reshape([repeats * block])?.slice(0, 0..len)?.reshape(shape)?.map("a", &[])
 }
 
@@ -49,7 +67,8 @@ impl Workload {
         let device = device.clone();
         Ok(match *self {
             Self::Op { name, dtype, ref inputs, ref attrs } => {
-                let inputs = (0..).zip(inputs).map(|(seed, shape)| random(&device, dtype, shape, seed));
+                let inputs =
+                    (0..).zip(inputs).map(|(seed, shape)| random(&device, dtype, shape, seed));
                 let (inputs, attrs) = (inputs.collect::<Result<Vec<_>>>()?, attrs.clone());
                 Box::new(move || {
                     let inputs: smallvec::SmallVec<[&Tensor; 4]> = inputs.iter().collect();
@@ -58,9 +77,21 @@ impl Workload {
             }
             Self::Graph { nodes } => {
                 let x = random(&device, DType::F32, &[SMALL], 0)?;
-                let reverse = device.upload(&(0..SMALL as i32).rev().collect::<Vec<_>>(), [SMALL])?;
-                let graph = Graph::new(move |x| Ok(vec![(0..nodes).try_fold(x[0].clone(), |x, _| x.gather(&reverse, 0))?]));
+                let reverse =
+                    device.upload(&(0..SMALL as i32).rev().collect::<Vec<_>>(), [SMALL])?;
+                let graph = Graph::new(move |x| {
+                    Ok(vec![(0..nodes).try_fold(x[0].clone(), |x, _| x.gather(&reverse, 0))?])
+                });
                 Box::new(move || graph.run(&[&x]).map(drop))
+            }
+            Self::Mlp { ref inputs } => {
+                let inputs =
+                    (0..).zip(inputs).map(|(seed, shape)| random(&device, DType::F32, shape, seed));
+                let inputs = inputs.collect::<Result<Vec<_>>>()?;
+                let graph = Graph::new(|x| {
+                    Ok(vec![x[0].matmul(&x[1])?.gelu()?.matmul(&x[2])?.add(&x[0])?.softmax(-1)?])
+                });
+                Box::new(move || graph.run(&[&inputs[0], &inputs[1], &inputs[2]]).map(drop))
             }
             Self::RoundTrip { len } => {
                 let data = noise(len, 0);
@@ -78,7 +109,11 @@ impl Workload {
     }
 }
 
-fn transfer(mut host: impl std::ops::DerefMut<Target = [u8]> + 'static, tensor: Tensor, up: bool) -> Result<Step> {
+fn transfer(
+    mut host: impl std::ops::DerefMut<Target = [u8]> + 'static,
+    tensor: Tensor,
+    up: bool,
+) -> Result<Step> {
     tensor.read_into(&mut host)?;
     Ok(Box::new(move || match up {
         true => tensor.device().upload_bytes(DType::F32, tensor.shape(), &host).map(drop),
