@@ -18,7 +18,7 @@ pub fn dependency(path: &str) -> PathBuf {
     path
 }
 
-fn profile_dir() -> PathBuf {
+pub(crate) fn profile_dir() -> PathBuf {
     let test = std::env::current_exe().unwrap();
     test.ancestors().nth(2).unwrap().to_owned()
 }
@@ -30,19 +30,24 @@ fn build(args: &[&str]) {
     }
 }
 
+pub(crate) fn cargo() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    // Build scripts watch some of the variables that cargo sets for a test, and would rerun.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
 /// Runs `cargo build` once in a process for each list of arguments.
 fn cargo_build(args: &[&str]) {
     static BUILT: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
     let built = *BUILT.lock().unwrap().entry(args.join(" ")).or_insert_with(|| {
-        let mut cargo = Command::new(env!("CARGO"));
+        let mut cargo = cargo();
         cargo.current_dir(repository()).args(["build", "--quiet"]).args(args);
-        // Build scripts watch some of the variables that cargo sets for a test, and would rerun.
-        for (name, _) in std::env::vars_os() {
-            let text = name.to_string_lossy();
-            if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-                cargo.env_remove(name);
-            }
-        }
         if profile_dir().ends_with("release") {
             cargo.arg("--release");
         }

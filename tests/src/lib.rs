@@ -3,11 +3,13 @@
 mod artifacts;
 mod machine;
 mod nvidia;
+mod outside;
 mod pjrt;
 mod vulkan;
 
 pub use artifacts::{binary, c_library, dependency, example, host_example, plugin, repository};
 pub use machine::{Machine, Run, entry};
 pub use nvidia::NvidiaDriver;
+pub use outside::build_outside;
 pub use pjrt::PjrtStandIn;
 pub use vulkan::lavapipe_manifest;

@@ -4,14 +4,15 @@
 //! results through [`Context::out`]: `println!` goes to standard error, as a driver's chatter does.
 
 mod args;
-mod doctor;
 mod bench;
 mod check;
+mod doctor;
 mod failure;
 mod health;
 mod inspect;
 mod list;
 mod logging;
+mod new_plugin;
 mod ops;
 mod output;
 mod run;
@@ -51,6 +52,8 @@ enum Command {
     Health(health::Health),
     /// Show a plugin file's metadata and whether this host can load it, without running it
     Inspect(inspect::Inspect),
+    /// Write a small, working backend as a crate to start a plugin from
+    NewPlugin(new_plugin::NewPlugin),
     /// Prove a device against a reference: the conformance suite
     Check(check::Check),
     /// Show how each device runs each op: natively, decomposed, or why not
@@ -70,6 +73,7 @@ impl Command {
             Self::Doctor(command) => command.run(context),
             Self::Health(command) => command.run(context),
             Self::Inspect(command) => command.run(context),
+            Self::NewPlugin(command) => command.run(context),
             Self::Check(command) => command.run(context),
             Self::Ops(command) => command.run(context),
             Self::Run(command) => command.run(context),

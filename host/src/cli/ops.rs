@@ -32,7 +32,8 @@ type Column = (BackendEntry, Vec<Support>);
 
 impl Ops {
     pub(super) fn run(self, context: &mut Context) -> Outcome {
-        let find = |name: &String| Op::find(name).ok_or_else(|| Failure::from(ops::unknown(name, &[])));
+        let find =
+            |name: &String| Op::find(name).ok_or_else(|| Failure::from(ops::unknown(name, &[])));
         let named = self.names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
         let shown: Vec<&Op> = if named.is_empty() { ops().iter().collect() } else { named };
         if self.markdown {
@@ -65,7 +66,8 @@ impl Ops {
     fn json(&self, shown: &[&Op], columns: &[Column]) -> Value {
         let op = |(row, op): (usize, &&Op)| {
             let on = |(entry, support): &Column| {
-                let why = if let Support::Unsupported(why) = &support[row] { Some(why) } else { None };
+                let why =
+                    if let Support::Unsupported(why) = &support[row] { Some(why) } else { None };
                 (entry.id.clone(), json!({"support": support[row].to_string(), "why": why}))
             };
             let attribute = |it: &crate::Attribute| json!({"name": it.name(), "default": it.default(), "takes_tensor": it.takes_tensor()});
@@ -86,7 +88,8 @@ impl Ops {
 
     fn print(&self, context: &mut Context, shown: &[&Op], columns: &[Column]) {
         let heading = format!("OP ({})", self.dtype);
-        let mut table = Table::new([&heading].into_iter().chain(columns.iter().map(|(entry, _)| &entry.id)));
+        let mut table =
+            Table::new([&heading].into_iter().chain(columns.iter().map(|(entry, _)| &entry.id)));
         let mut notes: BTreeMap<&str, usize> = BTreeMap::new();
         for (row, op) in shown.iter().enumerate() {
             let cells = columns.iter().map(|(_, support)| match &support[row] {
@@ -100,9 +103,16 @@ impl Ops {
             table.row([op.name().into()].into_iter().chain(cells));
         }
         if self.names.is_empty() {
-            let own: std::collections::BTreeSet<&String> = columns.iter().flat_map(|(entry, _)| &entry.own_ops).collect();
+            let own: std::collections::BTreeSet<&String> =
+                columns.iter().flat_map(|(entry, _)| &entry.own_ops).collect();
             for name in own {
-                let cell = |(entry, _): &Column| if entry.own_ops.contains(name) { Cell::new(Style::Good, "native") } else { "-".into() };
+                let cell = |(entry, _): &Column| {
+                    if entry.own_ops.contains(name) {
+                        Cell::new(Style::Good, "native")
+                    } else {
+                        "-".into()
+                    }
+                };
                 table.row([name.into()].into_iter().chain(columns.iter().map(cell)));
             }
         }
@@ -113,7 +123,10 @@ impl Ops {
             context.out.styled(Style::Dim, format!("[{number}] {why}"));
         }
         for op in shown.iter().filter(|_| !self.names.is_empty()) {
-            context.out.styled(Style::Bold, format!("\n{} {} {}", op.name(), op.inputs().join(" "), attributes(op).join(" ")));
+            context.out.styled(
+                Style::Bold,
+                format!("\n{} {} {}", op.name(), op.inputs().join(" "), attributes(op).join(" ")),
+            );
             context.out.line(op.summary());
         }
     }
@@ -128,20 +141,29 @@ fn attributes(op: &Op) -> Vec<String> {
 }
 
 fn markdown(shown: &[&Op]) -> String {
-    let code = |words: &[String]| words.iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ");
+    let code = |words: &[String]| {
+        words.iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
+    };
     let mut text = String::new();
     for group in shown.chunk_by(|a, b| a.group() == b.group()) {
         let title = group[0].group()[..1].to_uppercase() + &group[0].group()[1..];
-        text += &format!("\n### {title}\n\n| op | inputs | attributes | dtypes | result |\n|---|---|---|---|---|\n");
+        text += &format!(
+            "\n### {title}\n\n| op | inputs | attributes | dtypes | result |\n|---|---|---|---|---|\n"
+        );
         for op in group {
-            let names: Vec<String> = [op.name()].iter().chain(op.aliases()).map(|&name| name.to_owned()).collect();
+            let names: Vec<String> =
+                [op.name()].iter().chain(op.aliases()).map(|&name| name.to_owned()).collect();
             let dtypes = match op.dtypes() {
                 all if all.contains(&DType::Bool) => "all",
                 numbers if numbers.contains(&DType::I32) => "numbers",
                 _ => "floats",
             };
             let (inputs, attributes) = (op.inputs().join(", "), code(&attributes(op)));
-            text += &format!("| {} | {inputs} | {attributes} | {dtypes} | {} |\n", code(&names), op.summary());
+            text += &format!(
+                "| {} | {inputs} | {attributes} | {dtypes} | {} |\n",
+                code(&names),
+                op.summary()
+            );
         }
     }
     text

@@ -50,7 +50,9 @@ impl Input {
 
     pub fn load(&mut self, device: &Device) -> Result<Tensor> {
         match (&mut self.origin, self.dtype) {
-            (Origin::Literal(literal), dtype) => literal.upload(device, dtype.unwrap_or(literal.dtype)),
+            (Origin::Literal(literal), dtype) => {
+                literal.upload(device, dtype.unwrap_or(literal.dtype))
+            }
             (Origin::File(file, name), Some(dtype)) => file.load_as(name, device, dtype),
             (Origin::File(file, name), None) => file.load(name, device),
         }
@@ -60,9 +62,13 @@ impl Input {
 /// `FILE:NAME`, where either part may have colons of its own.
 fn split_name(text: &str) -> (&str, &str) {
     let splits = || text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
-    let archive = |(path, _): &(&str, &str)| path.ends_with(".npz") || path.ends_with(".safetensors");
+    let archive =
+        |(path, _): &(&str, &str)| path.ends_with(".npz") || path.ends_with(".safetensors");
     if Path::new(text).exists() {
         return (text, "");
     }
-    splits().find(|(path, _)| Path::new(path).is_file()).or_else(|| splits().find(archive)).unwrap_or((text, ""))
+    splits()
+        .find(|(path, _)| Path::new(path).is_file())
+        .or_else(|| splits().find(archive))
+        .unwrap_or((text, ""))
 }

@@ -5,7 +5,8 @@ use std::path::Path;
 use super::literal::Literal;
 use crate::{CustomKernel, DType, Error, Result, Tensor};
 
-const KEYS: &str = "entry, output, scalar, workgroups, invocations, workgroup_size and shared_bytes";
+const KEYS: &str =
+    "entry, output, scalar, workgroups, invocations, workgroup_size and shared_bytes";
 
 pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
     let contents = path.metadata().and_then(|metadata| match metadata.is_file() {
@@ -17,22 +18,33 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
 
 /// The kernel in the file `name`, if it has a kernel's extension. Without an `output` attribute,
 /// its one output is like `first`.
-pub(super) fn from_file(name: &str, attrs: &[(String, String)], first: Option<&Tensor>) -> Result<Option<CustomKernel>> {
+pub(super) fn from_file(
+    name: &str,
+    attrs: &[(String, String)],
+    first: Option<&Tensor>,
+) -> Result<Option<CustomKernel>> {
     let source = || {
         let text = String::from_utf8(read(Path::new(name))?);
-        let text = text.map_err(|_| Error::File { path: name.into(), problem: "not UTF-8 text".into() })?;
+        let text =
+            text.map_err(|_| Error::File { path: name.into(), problem: "not UTF-8 text".into() })?;
         Ok::<_, Error>(text.trim_start_matches('\u{feff}').to_owned())
     };
     let mut kernel = match Path::new(name).extension().and_then(|extension| extension.to_str()) {
         Some("wgsl") => CustomKernel::wgsl(&source()?),
         // SAFETY: naming a PTX file is running a program, and this process holds nothing else.
         Some("ptx") => unsafe { CustomKernel::ptx(&source()?) },
-        Some("mlir" | "stablehlo") if attrs.is_empty() => return Ok(Some(CustomKernel::stablehlo(&source()?))),
-        Some("mlir" | "stablehlo") => return Err(Error::argument(name, "a StableHLO module takes no attributes")),
+        Some("mlir" | "stablehlo") if attrs.is_empty() => {
+            return Ok(Some(CustomKernel::stablehlo(&source()?)));
+        }
+        Some("mlir" | "stablehlo") => {
+            return Err(Error::argument(name, "a StableHLO module takes no attributes"));
+        }
         _ => return Ok(None),
     };
     for (key, value) in attrs {
-        let wrong = |expected: &str| Error::argument(name, format!("`{key}` must be {expected}, not {value:?}"));
+        let wrong = |expected: &str| {
+            Error::argument(name, format!("`{key}` must be {expected}, not {value:?}"))
+        };
         let grid = || grid(value).ok_or_else(|| wrong("one to three counts"));
         kernel = match key.as_str() {
             "entry" => kernel.entry(value),
@@ -40,12 +52,19 @@ pub(super) fn from_file(name: &str, attrs: &[(String, String)], first: Option<&T
             "invocations" => kernel.invocations(grid()?),
             "workgroup_size" => kernel.workgroup_size(grid()?),
             "shared_bytes" => kernel.shared_bytes(value.parse().map_err(|_| wrong("a count"))?),
-            "scalar" => with_scalar(kernel, &Literal::parse(value)?).ok_or_else(|| wrong("one number of 4 or 8 bytes"))?,
+            "scalar" => with_scalar(kernel, &Literal::parse(value)?)
+                .ok_or_else(|| wrong("one number of 4 or 8 bytes"))?,
             "output" => {
-                let (dtype, shape) = output(value).ok_or_else(|| wrong("a dtype and a shape, such as f32:4,8"))?;
+                let (dtype, shape) =
+                    output(value).ok_or_else(|| wrong("a dtype and a shape, such as f32:4,8"))?;
                 kernel.output(dtype, shape)
             }
-            _ => return Err(Error::argument(name, format!("unknown attribute `{key}`; a kernel has {KEYS}"))),
+            _ => {
+                return Err(Error::argument(
+                    name,
+                    format!("unknown attribute `{key}`; a kernel has {KEYS}"),
+                ));
+            }
         };
     }
     if let Some(first) = first.filter(|_| attrs.iter().all(|(key, _)| key != "output")) {

@@ -15,7 +15,8 @@ pub(super) struct Literal {
 
 /// The dtype that a prefix names, and the rest.
 fn split_dtype(text: &str) -> (Option<DType>, &str) {
-    let named = text.split_once(':').and_then(|(name, rest)| Some((DType::from_name(name.trim())?, rest)));
+    let named =
+        text.split_once(':').and_then(|(name, rest)| Some((DType::from_name(name.trim())?, rest)));
     named.map_or((None, text), |(dtype, rest)| (Some(dtype), rest))
 }
 
@@ -33,7 +34,9 @@ impl Literal {
             "" => Ok(shape),
             extra => Err(format!("{:?} follows its end", shortened(extra))),
         });
-        literal.shape = shape.map_err(|problem| Error::argument(&format!("the literal {}", shortened(text)), problem))?;
+        literal.shape = shape.map_err(|problem| {
+            Error::argument(&format!("the literal {}", shortened(text)), problem)
+        })?;
         Ok(literal)
     }
 
@@ -64,7 +67,9 @@ impl Literal {
     }
 
     fn element(&self, word: &str) -> Result<u64, String> {
-        let fits = |value: &u64| cast(self.dtype, DType::I64, cast(DType::I64, self.dtype, *value)) == *value;
+        let fits = |value: &u64| {
+            cast(self.dtype, DType::I64, cast(DType::I64, self.dtype, *value)) == *value
+        };
         let bits = match word {
             _ if self.dtype.is_float() => word.parse().ok().map(f64::to_bits),
             "true" | "false" if self.dtype == DType::Bool => Some(u64::from(word == "true")),
@@ -80,7 +85,10 @@ impl Literal {
     }
 
     pub fn upload(&self, device: &Device, dtype: DType) -> Result<Tensor> {
-        let bytes: Vec<u8> = self.bits(dtype).flat_map(|bits| bits.to_le_bytes().into_iter().take(dtype.size())).collect();
+        let bytes: Vec<u8> = self
+            .bits(dtype)
+            .flat_map(|bits| bits.to_le_bytes().into_iter().take(dtype.size()))
+            .collect();
         device.upload_bytes(dtype, &self.shape, &bytes)
     }
 }
@@ -103,7 +111,8 @@ mod tests {
 
     #[test]
     fn nesting_gives_the_shape_and_a_prefix_the_dtype() {
-        let read = |text| Literal::parse(text).map(|literal| (literal.dtype, literal.shape)).unwrap();
+        let read =
+            |text| Literal::parse(text).map(|literal| (literal.dtype, literal.shape)).unwrap();
         assert_eq!(read("[[1, 2.5], [nan, -inf],]"), (DType::F32, vec![2, 2]));
         assert_eq!(read("i32:-3"), (DType::I32, vec![]));
         assert_eq!(read("[[],[]]"), (DType::F32, vec![2, 0]));
@@ -112,7 +121,18 @@ mod tests {
 
     #[test]
     fn malformed_literals_are_refused() {
-        for text in ["[[1],[2,3]]", "[1,[2]]", "[1 2]", "[1", "[1]]", "[,]", "u8:256", "i32:1.5", "u32:-1", &"[".repeat(999)] {
+        for text in [
+            "[[1],[2,3]]",
+            "[1,[2]]",
+            "[1 2]",
+            "[1",
+            "[1]]",
+            "[,]",
+            "u8:256",
+            "i32:1.5",
+            "u32:-1",
+            &"[".repeat(999),
+        ] {
             assert!(Literal::parse(text).is_err(), "{text}");
         }
     }

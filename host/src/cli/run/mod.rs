@@ -14,7 +14,9 @@ use super::Context;
 use super::args::DeviceArgs;
 use super::failure::{Failure, Outcome};
 use crate::files::Pending;
-use crate::{AttrValue, Attrs, CustomKernel, DType, Device, DeviceError, Error, Op, Result, Tensor};
+use crate::{
+    AttrValue, Attrs, CustomKernel, DType, Device, DeviceError, Error, Op, Result, Tensor,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -65,25 +67,33 @@ impl Run {
             Input::parse(text, self.cast, op.and_then(|op| op.inputs().get(position).copied()))
         });
         let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let mut files = self.outputs.iter().map(|path| Pending::create(path)).collect::<Result<Vec<_>>>()?;
-        let (device, results) = self.compute(context, &mut inputs).map_err(|error| match error {
-            Error::MissingDType { device, dtype } => {
-                Failure::usage(format!("{device} has no {dtype}: convert with `--cast DTYPE`, or choose another device"))
-            }
-            other => other.into(),
-        })?;
+        let mut files =
+            self.outputs.iter().map(|path| Pending::create(path)).collect::<Result<Vec<_>>>()?;
+        let (device, results) =
+            self.compute(context, &mut inputs).map_err(|error| match error {
+                Error::MissingDType { device, dtype } => Failure::usage(format!(
+                    "{device} has no {dtype}: convert with `--cast DTYPE`, or choose another device"
+                )),
+                other => other.into(),
+            })?;
 
-        let names: Vec<String> = (0..results.len()).map(|position| format!("output{position}")).collect();
+        let names: Vec<String> =
+            (0..results.len()).map(|position| format!("output{position}")).collect();
         let named: Vec<(&str, &Tensor)> = names.iter().map(String::as_str).zip(&results).collect();
         match &mut files[..] {
             [] => {}
             [only] => only.write(&named)?,
             files if files.len() == named.len() => {
-                files.iter_mut().zip(named.chunks(1)).try_for_each(|(file, one)| file.write(one))?;
+                files
+                    .iter_mut()
+                    .zip(named.chunks(1))
+                    .try_for_each(|(file, one)| file.write(one))?;
             }
             files => {
                 let (op, outputs, files) = (&self.op, named.len(), files.len());
-                return Err(Failure::usage(format!("{op} has {outputs} output(s), but -o was given {files} times")));
+                return Err(Failure::usage(format!(
+                    "{op} has {outputs} output(s), but -o was given {files} times"
+                )));
             }
         }
         files.into_iter().try_for_each(Pending::commit)?;
@@ -93,18 +103,31 @@ impl Run {
     /// Runs the op on the device asked for. Where that is `auto`, a device that declines the op
     /// gives way to the next, and says so.
     fn compute(&self, context: &Context, inputs: &mut [Input]) -> Result<(Device, Vec<Tensor>)> {
-        let auto = self.device.device.as_deref().is_none_or(|selector| selector.eq_ignore_ascii_case("auto"));
+        let auto = self
+            .device
+            .device
+            .as_deref()
+            .is_none_or(|selector| selector.eq_ignore_ascii_case("auto"));
         let mut declined: Vec<(String, Error)> = Vec::new();
         loop {
             let mut query = self.device.query();
-            if auto && std::env::var_os("REGISTRY_HOST_DEVICE").is_none_or(|selector| selector.is_empty()) {
-                query = inputs.iter().filter_map(Input::dtype).fold(query, |query, dtype| query.dtype(dtype));
+            if auto
+                && std::env::var_os("REGISTRY_HOST_DEVICE")
+                    .is_none_or(|selector| selector.is_empty())
+            {
+                query = inputs
+                    .iter()
+                    .filter_map(Input::dtype)
+                    .fold(query, |query, dtype| query.dtype(dtype));
             }
             if !declined.is_empty() {
                 let tried: Vec<String> = declined.iter().map(|(id, _)| id.clone()).collect();
                 query = query.policy(move |entry| (!tried.contains(&entry.id)).then_some(0));
             }
-            let device = match (context.registry.open_with(query, &self.device.options()), declined.last()) {
+            let device = match (
+                context.registry.open_with(query, &self.device.options()),
+                declined.last(),
+            ) {
                 (Ok(device), None) => device,
                 (Ok(device), Some((_, why))) => {
                     log::warn!("using {}, since {why}", device.id());
@@ -114,7 +137,10 @@ impl Run {
                 (Err(error), None) => return Err(error),
             };
             match self.compute_on(&device, inputs) {
-                Err(error) if auto && matches!(error.device_error(), Some(DeviceError::Unsupported(_))) => {
+                Err(error)
+                    if auto
+                        && matches!(error.device_error(), Some(DeviceError::Unsupported(_))) =>
+                {
                     declined.push((device.id().to_owned(), error));
                 }
                 results => return Ok((device, results?)),
@@ -123,13 +149,19 @@ impl Run {
     }
 
     fn compute_on(&self, device: &Device, inputs: &mut [Input]) -> Result<Vec<Tensor>> {
-        let tensors = inputs.iter_mut().map(|input| input.load(device)).collect::<Result<Vec<_>>>()?;
+        let tensors =
+            inputs.iter_mut().map(|input| input.load(device)).collect::<Result<Vec<_>>>()?;
         let tensors: Vec<&Tensor> = tensors.iter().collect();
-        let attrs = self.attrs.iter().fold(Attrs::new(), |attrs, (key, value)| attrs.with(key.clone(), AttrValue::parse(value)));
-        let results = if let Some(kernel) = kernel::from_file(&self.op, &self.attrs, tensors.first().copied())? {
+        let attrs = self.attrs.iter().fold(Attrs::new(), |attrs, (key, value)| {
+            attrs.with(key.clone(), AttrValue::parse(value))
+        });
+        let results = if let Some(kernel) =
+            kernel::from_file(&self.op, &self.attrs, tensors.first().copied())?
+        {
             kernel.run(device, &tensors)?
         } else if let Some(path) = &self.attachment {
-            CustomKernel::with_attachment(&self.op, attrs, &kernel::read(path)?)?.run(device, &tensors)?
+            CustomKernel::with_attachment(&self.op, attrs, &kernel::read(path)?)?
+                .run(device, &tensors)?
         } else {
             device.run(&self.op, &tensors, &attrs)?
         };

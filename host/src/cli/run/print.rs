@@ -12,24 +12,40 @@ use crate::{DType, Device, Result, Tensor};
 const MOST_SHOWN: usize = 1000;
 const ENDS: usize = 3;
 
-pub(super) fn results(context: &mut Context, device: &Device, results: &[Tensor], files: &[PathBuf]) -> Result<()> {
+pub(super) fn results(
+    context: &mut Context,
+    device: &Device,
+    results: &[Tensor],
+    files: &[PathBuf],
+) -> Result<()> {
     if context.json {
         let mut outputs = Vec::new();
         for (position, tensor) in results.iter().enumerate() {
             let file = files.get(position).or(files.first());
-            let values = if file.is_none() { Elements::read(tensor)?.json(tensor.shape(), 0) } else { Value::Null };
+            let values = if file.is_none() {
+                Elements::read(tensor)?.json(tensor.shape(), 0)
+            } else {
+                Value::Null
+            };
             let file = file.map(|file| file.to_string_lossy());
             outputs.push(json!({"dtype": tensor.dtype(), "shape": tensor.shape(), "values": values, "file": file}));
         }
         context.out.line(json!({"device": device.id(), "outputs": outputs}));
     } else if files.is_empty() {
         for tensor in results {
-            let prefix = if tensor.dtype() == DType::F32 { String::new() } else { format!("{}:", tensor.dtype()) };
+            let prefix = if tensor.dtype() == DType::F32 {
+                String::new()
+            } else {
+                format!("{}:", tensor.dtype())
+            };
             let shortened = tensor.len() > MOST_SHOWN;
             let text = Elements::read(tensor)?.text(tensor.shape(), 0, prefix.len(), shortened);
             context.out.line(prefix + &text);
             if shortened {
-                log::warn!("showing the ends of {:?}; -o or --json gives every element", tensor.shape());
+                log::warn!(
+                    "showing the ends of {:?}; -o or --json gives every element",
+                    tensor.shape()
+                );
             }
         }
     }
@@ -53,7 +69,9 @@ impl Elements {
         match self.dtype {
             DType::Bool => (bits != 0).to_string(),
             DType::F64 => format!("{:?}", f64::from_bits(bits)),
-            dtype if dtype.is_float() => format!("{:?}", f32::from_bits(cast(dtype, DType::F32, bits) as u32)),
+            dtype if dtype.is_float() => {
+                format!("{:?}", f32::from_bits(cast(dtype, DType::F32, bits) as u32))
+            }
             dtype => (cast(dtype, DType::I64, bits) as i64).to_string(),
         }
     }
@@ -61,9 +79,13 @@ impl Elements {
     /// The block of this `shape` that is number `block` among those like it.
     fn json(&self, shape: &[usize], block: usize) -> Value {
         match shape.split_first() {
-            Some((&extent, inner)) => (0..extent).map(|row| self.json(inner, block * extent + row)).collect(),
+            Some((&extent, inner)) => {
+                (0..extent).map(|row| self.json(inner, block * extent + row)).collect()
+            }
             // JSON has no NaN or infinity, so those stay text.
-            None => serde_json::from_str(&self.word(block)).unwrap_or_else(|_| self.word(block).into()),
+            None => {
+                serde_json::from_str(&self.word(block)).unwrap_or_else(|_| self.word(block).into())
+            }
         }
     }
 
@@ -71,11 +93,16 @@ impl Elements {
         let Some((&extent, inner)) = shape.split_first() else { return self.word(block) };
         let row = |row| self.text(inner, block * extent + row, indent + 1, shortened);
         let rows: Vec<String> = if extent > 2 * ENDS && (shortened || extent > MOST_SHOWN) {
-            (0..ENDS).map(row).chain(["...".to_owned()]).chain((extent - ENDS..extent).map(row)).collect()
+            (0..ENDS)
+                .map(row)
+                .chain(["...".to_owned()])
+                .chain((extent - ENDS..extent).map(row))
+                .collect()
         } else {
             (0..extent).map(row).collect()
         };
-        let gap = if inner.is_empty() { ", ".to_owned() } else { format!(",\n{:1$}", "", indent + 1) };
+        let gap =
+            if inner.is_empty() { ", ".to_owned() } else { format!(",\n{:1$}", "", indent + 1) };
         format!("[{}]", rows.join(&gap))
     }
 }
