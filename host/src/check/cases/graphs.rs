@@ -31,6 +31,7 @@ pub fn add(set: &mut Set) {
         for (name, body) in cases {
             set.add(Case::new(format!("graph/{name}/{how}"), &[F32, I32], body).on(buffers));
         }
+        set.add(Case::new(format!("graph/matmul/{how}"), &[F16], half_products).on(buffers));
         set.add(Case::new(format!("graph/fault/{how}"), &[I32], fault).on(buffers).alone());
     }
 }
@@ -178,6 +179,23 @@ fn half_rounding(trial: &mut Trial<'_>) -> Outcome {
     let x = input(F32, &[77]).generate(&mut trial.random);
     let expected = reference("sub", &[&x.map(|value| value.cast(F16)), &x]);
     verify_exact("the rounding error", &expected, &graph.run(&[&trial.upload(&x)?])?[0])
+}
+
+/// A matrix unit's descriptors hold addresses, which must follow each replay's buffers.
+fn half_products(trial: &mut Trial<'_>) -> Outcome {
+    let graph =
+        Graph::new(|x: &[Tensor]| Ok(vec![plain("matmul", &[&plain("neg", &[&x[0]])?, &x[1]])?]));
+    let mut held = Vec::new();
+    for _ in 0..3 {
+        let [a, b] =
+            [[72, 64], [64, 80]].map(|shape| input(F16, &shape).generate(&mut trial.random));
+        let inputs = [trial.upload(&a)?, trial.upload(&b)?];
+        let output = graph.run(&[&inputs[0], &inputs[1]])?.remove(0);
+        let expected = call("matmul", []).expected(&[reference("neg", &[&a]), b]);
+        verify("the product", &expected[0], &output, Tolerance::of("matmul"))?;
+        held.push((inputs, output));
+    }
+    Ok(())
 }
 
 /// Replays of one graph share its scratch buffers.

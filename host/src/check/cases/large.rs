@@ -3,7 +3,7 @@
 //! A large input repeats a prime number of rows, so the reference computes only those, and an index
 //! that wraps at a power of two lands on a different value.
 
-use registry_core::DType::{self, F16, F32, I32, U8, U32};
+use registry_core::DType::{self, BF16, F16, F32, I32, U8, U32};
 use registry_core::DeviceError;
 
 use super::Set;
@@ -60,6 +60,14 @@ pub fn add(set: &mut Set) {
     set.add(repeating(product(1024, 8), past(1024), "input-past-a-binding"));
     set.add(repeating(product(4, 1024), past(1024), "output-past-a-binding"));
     set.add(repeating(product(2, 2), 65_536 * 130, "many-tiles-in-a-column"));
+    // Enough for the largest tiles, and for a block to take several.
+    for dtype in [F16, BF16, F32] {
+        for (name, b) in [("plain", [72, 248]), ("transpose-b", [248, 72])] {
+            let tall = call("matmul", [rows(dtype, &[72]), input(dtype, &b)]);
+            let tall = tall.flag("transpose_b", b[1] == 72).flag("tf32", dtype == F32);
+            set.add(repeating(tall, 33_500, &format!("aligned/{name}")));
+        }
+    }
     set.add(repeating(lookup(256), past(256), "output-past-a-binding"));
     set.add(whole_sum((1 << 25) + 1));
     let case = |name: &str, dtypes: &[DType], bytes: usize, body: fn(&mut Trial<'_>) -> Outcome| {

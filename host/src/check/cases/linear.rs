@@ -10,6 +10,7 @@ use crate::check::layout::Layout;
 
 pub fn add(set: &mut Set) {
     matmul(set);
+    matrix_units(set);
     conv2d(set);
     attention(set);
 }
@@ -79,6 +80,29 @@ fn matmul(set: &mut Set) {
         for dtype in [F32, F16, BF16] {
             set.add(of("matmul", dtype, &[&[2, 384, 200], &[2, 200, 520]]).case("many-tiles"));
         }
+    }
+}
+
+/// Products that are aligned and large enough for matrix units, and that end inside a tile.
+fn matrix_units(set: &mut Set) {
+    for dtype in [F16, BF16, F32] {
+        let product =
+            |a: &[usize], b: &[usize]| of("matmul", dtype, &[a, b]).flag("tf32", dtype == F32);
+        // `k` is long enough to go round a pipeline's stages.
+        let (m, n, k) = (72, 24, 584);
+        let layouts = [
+            ("plain", [m, k], [k, n]),
+            ("transpose-a", [k, m], [k, n]),
+            ("transpose-b", [m, k], [n, k]),
+            ("transpose-both", [k, m], [n, k]),
+        ];
+        for (name, a, b) in layouts {
+            let flipped = product(&a, &b).flag("transpose_a", a[0] == k);
+            set.add(flipped.flag("transpose_b", b[1] == k).case(format!("aligned/{name}")));
+        }
+        let odd = product(&[67, 72], &[69, 72]).flag("transpose_b", true);
+        set.add(odd.case("aligned/odd-output"));
+        set.add(product(&[2, 1, 41, 168], &[3, 168, 40]).case("aligned/broadcast-batches"));
     }
 }
 

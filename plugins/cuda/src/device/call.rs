@@ -6,7 +6,9 @@ use std::sync::Arc;
 use registry_core::DeviceError;
 use registry_shaders::{Resource, ScalarParam};
 
-use crate::driver::{Current, Function, Geometry, Graph, GraphBuilder, Node};
+use crate::driver::{
+    Current, Function, Geometry, Graph, GraphBuilder, Node, TensorLayout, TensorMap,
+};
 
 /// The launches that carry out one op.
 #[derive(Clone, Default)]
@@ -21,11 +23,17 @@ pub struct Program {
 pub enum Param {
     /// The address `offset` bytes into a buffer that is known only at dispatch.
     Address { resource: Resource, offset: u64 },
+    /// The tensor map of what lies at such an address.
+    TensorMap { resource: Resource, offset: u64, layout: TensorLayout },
     /// A value of any size, some of whose words may come from the dispatch's scalars.
     Words { words: Vec<u32>, scalars: Vec<ScalarParam> },
 }
 
 impl Param {
+    pub fn u32(value: u32) -> Self {
+        Self::Words { words: vec![value], scalars: Vec::new() }
+    }
+
     pub fn u64(value: u64) -> Self {
         Self::Words { words: vec![value as u32, (value >> 32) as u32], scalars: Vec::new() }
     }
@@ -33,6 +41,7 @@ impl Param {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Address { .. } => 8,
+            Self::TensorMap { .. } => size_of::<TensorMap>(),
             Self::Words { words, .. } => 4 * words.len(),
         }
     }
@@ -44,6 +53,18 @@ struct AddressSlot {
     cell: usize,
     resource: Resource,
     offset: u64,
+}
+
+/// A tensor map, which is encoded again whenever its address has changed.
+#[derive(Clone, Copy)]
+struct MapSlot {
+    /// The map's first cell.
+    cell: usize,
+    /// The cell after the map, which is no parameter and holds the tensor's address.
+    address_cell: usize,
+    /// The address in the map. Both are 0 in a graph's node that has yet to be pointed.
+    encoded: u64,
+    layout: TensorLayout,
 }
 
 /// A kernel, its grid and its arguments. A dispatch changes only addresses and scalars, in place.
@@ -58,6 +79,7 @@ pub struct Call {
     /// Room for the pointer to each parameter that the driver takes.
     pointers: Vec<usize>,
     addresses: Vec<AddressSlot>,
+    maps: Vec<MapSlot>,
     /// Their words count from the start of `cells`.
     scalars: Vec<ScalarParam>,
 }
@@ -68,7 +90,7 @@ impl Call {
     /// There is one of `params` for each of the kernel's parameters, of that size or longer.
     pub unsafe fn new(function: Arc<Function>, geometry: Geometry, params: Vec<Param>) -> Self {
         let (mut cells, mut starts) = (Vec::new(), Vec::new());
-        let (mut addresses, mut all_scalars) = (Vec::new(), Vec::new());
+        let (mut addresses, mut maps, mut all_scalars) = (Vec::new(), Vec::new(), Vec::new());
         for param in params {
             let cell = cells.len();
             starts.push(cell);
@@ -76,6 +98,12 @@ impl Call {
             match param {
                 Param::Address { resource, offset } => {
                     addresses.push(AddressSlot { cell, resource, offset });
+                }
+                Param::TensorMap { resource, offset, layout } => {
+                    let address_cell = cells.len();
+                    cells.push(0);
+                    addresses.push(AddressSlot { cell: address_cell, resource, offset });
+                    maps.push(MapSlot { cell, address_cell, encoded: 0, layout });
                 }
                 Param::Words { words, scalars } => {
                     bytemuck::cast_slice_mut(&mut cells[cell..])[..words.len()]
@@ -88,7 +116,7 @@ impl Call {
             }
         }
         let pointers = vec![0; starts.len()];
-        Self { function, geometry, cells, starts, pointers, addresses, scalars: all_scalars }
+        Self { function, geometry, cells, starts, pointers, addresses, maps, scalars: all_scalars }
     }
 
     /// The buffers whose addresses it still needs.
@@ -132,20 +160,28 @@ impl Call {
 
     /// The driver's view of the parameters, good until `self` is next changed or moved.
     #[inline]
-    fn params(&mut self) -> *mut *mut c_void {
+    fn params(&mut self, current: &Current<'_>) -> Result<*mut *mut c_void, DeviceError> {
+        for map in &mut self.maps {
+            let address = self.cells[map.address_cell];
+            if address != map.encoded {
+                let TensorMap(cells) = current.tensor_map(address, &map.layout)?;
+                self.cells[map.cell..map.address_cell].copy_from_slice(&cells);
+                map.encoded = address;
+            }
+        }
         if self.pointers.is_empty() {
-            return std::ptr::null_mut();
+            return Ok(std::ptr::null_mut());
         }
         let cells = self.cells.as_mut_ptr();
         for (pointer, &start) in self.pointers.iter_mut().zip(&self.starts) {
             *pointer = cells.wrapping_add(start).expose_provenance();
         }
-        self.pointers.as_mut_ptr().cast()
+        Ok(self.pointers.as_mut_ptr().cast())
     }
 
     #[inline]
     pub fn launch(&mut self, current: &Current<'_>) -> Result<(), DeviceError> {
-        let params = self.params();
+        let params = self.params(current)?;
         // SAFETY: `new` was promised that the parameters suit the kernel.
         unsafe { current.launch(&self.function, &self.geometry, params) }
     }
@@ -155,7 +191,7 @@ impl Call {
         current: &Current<'_>,
         graph: &mut GraphBuilder,
     ) -> Result<Node, DeviceError> {
-        let params = self.params();
+        let params = self.params(current)?;
         // SAFETY: as for `launch`.
         unsafe { graph.push(current, &self.function, &self.geometry, params) }
     }
@@ -171,7 +207,7 @@ impl Call {
         graph: &mut Graph,
         node: Node,
     ) -> Result<(), DeviceError> {
-        let params = self.params();
+        let params = self.params(current)?;
         // SAFETY: as for `launch`, and the caller vouches for the node.
         unsafe { graph.update(current, node, &self.function, &self.geometry, params) }
     }

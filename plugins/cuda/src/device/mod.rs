@@ -20,7 +20,9 @@ use registry_core::ext::Extensions;
 use registry_core::{DType, Device, DeviceError, Dispatch, OpSpec, Prepared, Reason};
 
 pub use buffer::Buffer;
+pub(crate) use call::Param;
 pub use kernel::Kernel;
+pub(crate) use raw_ptx::RawKernel;
 pub use transfer::PinnedBuffer;
 
 use crate::discovery;
@@ -60,7 +62,7 @@ impl CudaDevice {
             ordinal: gpu.ordinal,
             queue: queue.clone(),
             heap: Heap::new(queue.clone(), limit),
-            compiler: Compiler::new(gpu),
+            compiler: Compiler::new(cuda, gpu),
             transfers: Transfers::new(&current).map_err(failed)?,
             faults: FaultFlag::new(&current).map_err(failed)?,
             notifier: Arc::new(Notifier::new(queue.clone())),

@@ -11,7 +11,8 @@ use registry_wgsl_ptx::{Arg, Options};
 use super::cache::Cache;
 use super::call::{Call, Param, Program};
 use super::raw_ptx::RawKernel;
-use crate::driver::{Function, Geometry, Gpu, JitError, Queue, code};
+use crate::driver::{Cuda, Function, Geometry, Gpu, JitError, Queue, code};
+use crate::tensor_core::TensorCores;
 
 /// How many modules each cache keeps loaded, beyond those that prepared kernels hold.
 const CACHED_MODULES: usize = 1024;
@@ -22,6 +23,7 @@ pub struct Compiler {
     target: Target,
     sm: u32,
     max_shared_bytes: u32,
+    tensor_cores: Option<TensorCores>,
     from_wgsl: Cache<WgslKey, Arc<Translated>>,
     from_ptx: Cache<PtxKey, Arc<Function>>,
     compiled: AtomicU64,
@@ -48,11 +50,12 @@ struct Translated {
 }
 
 impl Compiler {
-    pub fn new(gpu: &Gpu) -> Self {
+    pub fn new(cuda: &Cuda, gpu: &Gpu) -> Self {
         Self {
             target: Target::cuda(gpu.multiprocessors),
             sm: gpu.sm,
             max_shared_bytes: gpu.shared_bytes.max(DEFAULT_SHARED_BYTES),
+            tensor_cores: TensorCores::of(cuda, gpu),
             from_wgsl: Cache::new(CACHED_MODULES),
             from_ptx: Cache::new(CACHED_MODULES),
             compiled: AtomicU64::new(0),
@@ -64,6 +67,9 @@ impl Compiler {
     }
 
     pub fn program(&self, queue: &Arc<Queue>, op: &OpSpec) -> Result<Program, DeviceError> {
+        if let Some(kernel) = self.tensor_cores.as_ref().and_then(|cores| cores.kernel(op)) {
+            return self.raw(queue, kernel);
+        }
         match op.name.as_str() {
             "ptx" => self.raw(queue, RawKernel::of(op, &self.target, self.max_shared_bytes)?),
             "wgsl" => {

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use libloading::Library;
 
 use super::Error;
-use super::table::{Core, Graphs, Signatures};
+use super::table::{Core, Graphs, Signatures, TensorMaps};
 
 /// The driver's library, as the system's loader is asked for it.
 pub const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
@@ -40,6 +40,7 @@ pub struct Cuda {
     pub(super) core: Core,
     pub(super) graphs: Option<Graphs>,
     pub(super) signatures: Option<Signatures>,
+    pub(super) tensor_maps: Option<TensorMaps>,
 }
 
 /// Who may make a context on a device.
@@ -86,6 +87,7 @@ impl Cuda {
                 core: Core::load(library).map_err(LoadError::Lacks)?,
                 graphs: Graphs::load(library).ok(),
                 signatures: Signatures::load(library).ok(),
+                tensor_maps: TensorMaps::load(library).ok(),
             }
         };
         Ok(LOADED.get_or_init(|| cuda))
@@ -119,6 +121,10 @@ impl Cuda {
         // SAFETY: it writes one integer, and works before `cuInit`.
         let code = unsafe { (self.core.driver_version)(&mut version) };
         u32::try_from(version).ok().filter(|&version| code == 0 && version > 0)
+    }
+
+    pub fn has_tensor_maps(&self) -> bool {
+        self.tensor_maps.is_some()
     }
 
     /// Starts the driver, and counts the devices that it shows.

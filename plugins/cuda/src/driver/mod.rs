@@ -7,6 +7,7 @@ mod memory;
 mod module;
 mod queue;
 mod table;
+mod tensor_map;
 
 pub use error::{Error, code};
 pub use graph::{Graph, GraphBuilder, Node};
@@ -14,3 +15,4 @@ pub use library::{ComputeMode, Cuda, Gpu, LIBRARY, LoadError};
 pub use memory::{DeviceMemory, HostMemory};
 pub use module::{Function, Geometry, JitError};
 pub use queue::{Current, Event, Queue};
+pub use tensor_map::{TensorLayout, TensorMap};

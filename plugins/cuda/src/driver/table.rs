@@ -137,3 +137,13 @@ table! {
         parameter = "cuFuncGetParamInfo"(Handle, usize, *mut usize, *mut usize);
     }
 }
+
+table! {
+    /// Tensor maps, since CUDA 12.0.
+    TensorMaps {
+        encode_tiled = "cuTensorMapEncodeTiled"(
+            *mut c_void, c_int, c_uint, u64, *const u64, *const u64, *const c_uint, *const c_uint,
+            c_int, c_int, c_int, c_int
+        );
+    }
+}
