@@ -15,6 +15,7 @@ mod error;
 #[cfg(feature = "files")]
 pub mod files;
 mod graph;
+mod isolated;
 mod linked;
 mod ops;
 mod options;

@@ -1,12 +1,26 @@
 //! How to open a device.
 
+use std::time::Duration;
+
 /// The options of opening a device.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct OpenOptions {
     pub(crate) memory_limit: Option<u64>,
     pub(crate) threads: Option<usize>,
     pub(crate) isolate: bool,
+    pub(crate) deadline: Duration,
+}
+
+impl Default for OpenOptions {
+    fn default() -> Self {
+        Self {
+            memory_limit: None,
+            threads: None,
+            isolate: false,
+            deadline: Duration::from_secs(300),
+        }
+    }
 }
 
 impl OpenOptions {
@@ -30,6 +44,15 @@ impl OpenOptions {
     /// Whether the device lives in a worker process, where a crash becomes an error.
     pub fn isolate(mut self, isolate: bool) -> Self {
         self.isolate = isolate;
+        self
+    }
+
+    /// How long one call into an isolated device's backend may take, before the worker is killed
+    /// and the device is lost. The default is 300 seconds, and [`Duration::MAX`] is no limit.
+    ///
+    /// On a GPU, a read or a wait is one call that lasts until all earlier work is done.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
         self
     }
 }

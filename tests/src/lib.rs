@@ -5,6 +5,7 @@ mod machine;
 mod nvidia;
 mod outside;
 mod pjrt;
+pub mod processes;
 mod vulkan;
 
 pub use artifacts::{binary, c_library, dependency, example, host_example, plugin, repository};

@@ -59,6 +59,9 @@ pub(super) struct DeviceArgs {
     /// Keep the device in a worker process, so that a crash becomes an error
     #[arg(long)]
     pub(super) isolate: bool,
+    /// How long one call into an isolated device may take before it counts as hung [default: 300]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    deadline: Option<Duration>,
 }
 
 impl DeviceArgs {
@@ -68,7 +71,8 @@ impl DeviceArgs {
     }
 
     pub(super) fn options(&self) -> OpenOptions {
-        OpenOptions::new().isolate(self.isolate)
+        let options = OpenOptions::new().isolate(self.isolate);
+        self.deadline.into_iter().fold(options, OpenOptions::deadline)
     }
 
     /// Opens the one device asked for.

@@ -34,16 +34,28 @@ struct Shared {
     budget: Option<memory::Budget>,
     kernels: KernelCache,
     plans: PlanCache,
+    worker_pid: Option<u32>,
 }
 
 impl Device {
     pub(crate) fn new(entry: BackendEntry, handle: DeviceHandle, options: &OpenOptions) -> Self {
+        Self::hosted(entry, handle, options, None)
+    }
+
+    /// A device that lives in the worker with this process id, if there is one.
+    pub(crate) fn hosted(
+        entry: BackendEntry,
+        handle: DeviceHandle,
+        options: &OpenOptions,
+        worker_pid: Option<u32>,
+    ) -> Self {
         Self(Arc::new(Shared {
             entry,
             handle,
             budget: options.memory_limit.map(memory::Budget::new),
             kernels: KernelCache::new(),
             plans: PlanCache::new(),
+            worker_pid,
         }))
     }
 
@@ -63,6 +75,12 @@ impl Device {
     /// That route's id, such as `cuda:0`.
     pub fn id(&self) -> &str {
         &self.0.entry.id
+    }
+
+    /// The process id of an [isolated](OpenOptions::isolate) device's worker, or `None` for a device
+    /// in this process. Once the device is lost, the system may give that id to another process.
+    pub fn worker_pid(&self) -> Option<u32> {
+        self.0.worker_pid
     }
 
     /// The device's current figures. Those that its backend doesn't report are `None`.

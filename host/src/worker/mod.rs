@@ -11,11 +11,12 @@ mod serve;
 mod tail;
 
 pub(crate) use locate::Programs;
+pub(crate) use os::end_own_family;
 #[cfg(feature = "cli")]
 pub(crate) use os::take_stdout;
-pub(crate) use process::{Worker, settle};
+pub(crate) use process::{Ending, Worker, settle};
 pub(crate) use protocol::{Request, probed_at_once};
-pub(crate) use serve::serve_if_asked;
+pub(crate) use serve::{Host, serve_if_asked};
 
 /// Lets the application be its own worker. Call it first in `main`.
 ///

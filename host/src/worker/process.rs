@@ -41,11 +41,12 @@ pub(crate) struct Worker {
     link: Link,
     output: Tail,
     timeout: Duration,
-    deadline: Option<Instant>,
+    /// Asked between reads and writes. Once it says no, time is up.
+    in_time: Box<dyn FnMut() -> bool + Send>,
 }
 
 /// Why a conversation ended.
-enum Ending {
+pub(crate) enum Ending {
     Died(Option<ExitStatus>),
     TimedOut,
     Garbled(String),
@@ -99,16 +100,40 @@ impl Worker {
         let output = Tail::follow(printed)?;
         let (child, link) = Link::spawn(command, printing, PULSE)?;
         let deadline = Instant::now().checked_add(timeout);
-        Ok(Self { child: Some(child), link, output, timeout, deadline })
+        let in_time = Box::new(move || deadline.is_none_or(|deadline| Instant::now() < deadline));
+        Ok(Self { child: Some(child), link, output, timeout, in_time })
     }
 
     /// The next reply. Without one the worker is killed, and the Reason says what became of
     /// `subject`, which is what it was working on.
     pub(crate) fn receive<T: DeserializeOwned>(&mut self, subject: &str) -> Result<T, Reason> {
-        self.next().map_err(|error| {
-            let ending = self.stop(&error);
-            self.explain(ending, subject)
-        })
+        self.listen().map_err(|ending| self.explain(ending, subject))
+    }
+
+    /// The next reply. Without one the worker is killed.
+    pub(crate) fn listen<T: DeserializeOwned>(&mut self) -> Result<T, Ending> {
+        self.next().map_err(|error| self.stop(&error))
+    }
+
+    /// Replaces the timeout, for a conversation that has no fixed length.
+    pub(crate) fn keep_while(&mut self, in_time: impl FnMut() -> bool + Send + 'static) {
+        self.in_time = Box::new(in_time);
+    }
+
+    /// A stream to the worker, for use while another thread listens. A write may time out.
+    pub(crate) fn sender(&self) -> io::Result<Box<dyn Write + Send>> {
+        Ok(Box::new(self.link.sender()?))
+    }
+
+    /// The process's id, until it has been reaped.
+    pub(crate) fn pid(&self) -> Option<u32> {
+        self.child.as_ref().map(Child::id)
+    }
+
+    /// Kills the worker, waits a little for it to be gone, and gives the end of its output.
+    pub(crate) fn finish(mut self) -> String {
+        self.stop(&ErrorKind::TimedOut.into());
+        self.output.text()
     }
 
     fn put(&mut self, message: &impl Serialize) -> io::Result<()> {
@@ -132,7 +157,7 @@ impl Worker {
     ) -> io::Result<usize> {
         let mut dead = false;
         loop {
-            if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            if !(self.in_time)() {
                 return Err(ErrorKind::TimedOut.into());
             }
             match step(&mut self.link) {

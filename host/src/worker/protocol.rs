@@ -6,6 +6,7 @@
 use registry_core::{Driver, HostConfig};
 use serde::{Deserialize, Serialize};
 
+use crate::discovery::route::Route;
 use crate::plugins::Origin;
 
 /// The version of this conversation.
@@ -32,9 +33,11 @@ pub(crate) enum Request {
     Drivers { origin: Origin, config: HostConfig },
     /// Replies with a `Result<Vec<BackendEntry>, Reason>`.
     Discover { origin: Origin, config: HostConfig, driver: Driver },
+    /// Opens the device and hosts it, as [`crate::isolated`] says.
+    Open { route: Box<Route>, memory_limit: Option<u64>, threads: Option<usize> },
     /// Opens the device, and replies with a `Proof`.
     #[cfg(feature = "cli")]
-    Prove { entry: Box<registry_core::BackendEntry>, route: Box<crate::discovery::route::Route> },
+    Prove { entry: Box<registry_core::BackendEntry>, route: Box<Route> },
 }
 
 /// The driver that needs no second process: the only one, if it wants no variables set.

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use super::channel::{Tag, read_frame, write_frame};
 use super::os;
 use super::protocol::{ARGUMENT, Hello, LogRecord, Request, VERSION, probed_at_once};
+use crate::OpenOptions;
 use crate::plugins::Origin;
 use crate::plugins::load::with_factory;
 
@@ -61,6 +62,10 @@ fn serve() -> io::Result<()> {
         Request::Discover { origin, config, driver } => {
             host.reply(&discover(&origin, &config, &driver))
         }
+        Request::Open { route, memory_limit, threads } => {
+            let options = OpenOptions { memory_limit, threads, ..OpenOptions::new() };
+            crate::isolated::serve(&route, &options, requests, host)
+        }
         #[cfg(feature = "cli")]
         Request::Prove { entry, route } => {
             host.reply(&crate::discovery::proof::prove_here(&entry, &route))
@@ -87,10 +92,10 @@ fn receive<T: DeserializeOwned>(requests: &mut impl Read) -> io::Result<T> {
 }
 
 /// The stream to the host, which carries replies and the records of any thread.
-struct Host(Mutex<Box<dyn Write + Send>>);
+pub(crate) struct Host(Mutex<Box<dyn Write + Send>>);
 
 impl Host {
-    fn reply(&self, message: &impl Serialize) -> io::Result<()> {
+    pub(crate) fn reply(&self, message: &impl Serialize) -> io::Result<()> {
         write_frame(&mut *self.0.lock(), Tag::Message, message)
     }
 }

@@ -4,9 +4,12 @@ use std::fs::File;
 use std::io::{self, PipeWriter, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
+
+/// How often a worker checks that its parent lives.
+const ORPHAN_CHECK_MS: libc::c_int = 500;
 
 /// The host's end of the conversation.
 pub(crate) struct Link(UnixStream);
@@ -34,6 +37,11 @@ impl Link {
     pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         io::Write::write(&mut self.0, bytes)
     }
+
+    /// A second handle to write with. The standard library's sockets never raise SIGPIPE.
+    pub(crate) fn sender(&self) -> io::Result<UnixStream> {
+        self.0.try_clone()
+    }
 }
 
 /// Kills a worker and the processes that it started.
@@ -48,7 +56,7 @@ pub(crate) fn signal(status: ExitStatus) -> Option<i32> {
 }
 
 /// In a worker: the streams from and to the host, moved out of a driver's way. The worker's family
-/// dies when the host's end closes.
+/// dies when the host's end closes, or when the host dies and a forked copy of it has that end.
 pub(crate) fn connect_to_host() -> io::Result<(UnixStream, UnixStream)> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // This fails on anything but a socket, such as a terminal.
@@ -61,17 +69,22 @@ pub(crate) fn connect_to_host() -> io::Result<(UnixStream, UnixStream)> {
         // An ignored SIGCHLD is inherited, and would keep a backend from waiting for its children.
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
     }
-    let watched = socket.try_clone()?;
+    let (watched, host) = (socket.try_clone()?, parent_id());
     std::thread::Builder::new().name("host-watch".into()).spawn(move || {
         let mut wanted =
             libc::pollfd { fd: watched.as_raw_fd(), events: libc::POLLHUP, revents: 0 };
         // SAFETY: `wanted` is one valid record.
-        while unsafe { libc::poll(&mut wanted, 1, -1) } < 1 {}
-        // SAFETY: no memory is involved. A group has this number only if this process leads it.
-        unsafe { libc::killpg(libc::getpid(), libc::SIGKILL) };
-        exit_now(1)
+        while unsafe { libc::poll(&mut wanted, 1, ORPHAN_CHECK_MS) } < 1 && parent_id() == host {}
+        end_own_family()
     })?;
     Ok((socket.try_clone()?, socket))
+}
+
+/// In a worker: ends it and the processes that it started.
+pub(crate) fn end_own_family() -> ! {
+    // SAFETY: no memory is involved. A group has this number only if this process leads it.
+    unsafe { libc::killpg(libc::getpid(), libc::SIGKILL) };
+    exit_now(1)
 }
 
 /// Ends the process without running a driver's exit handlers, which can be slow or crash.

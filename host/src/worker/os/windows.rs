@@ -70,6 +70,11 @@ impl Link {
     pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.requests.write(bytes)
     }
+
+    /// A second handle to write with.
+    pub(crate) fn sender(&self) -> io::Result<PipeWriter> {
+        self.requests.try_clone()
+    }
 }
 
 /// Kills a worker. The processes that it started are not tracked.
@@ -86,6 +91,11 @@ pub(crate) fn signal(_status: ExitStatus) -> Option<i32> {
 /// In a worker: the streams from and to the host, moved out of a driver's way.
 pub(crate) fn connect_to_host() -> io::Result<(File, File)> {
     Ok((io::stdin().as_handle().try_clone_to_owned()?.into(), take_stdout()?))
+}
+
+/// In a worker: ends it. The processes that it started are not tracked.
+pub(crate) fn end_own_family() -> ! {
+    exit_now(1)
 }
 
 /// Ends the process without running a driver's exit handlers, which can be slow or crash.

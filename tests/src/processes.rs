@@ -1,0 +1,45 @@
+//! What Linux says about processes.
+
+use std::time::{Duration, Instant};
+
+/// Waits until `condition` holds, and panics with `what` after a minute.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(60), "it never happened that {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// A field of `/proc/PID/status`, or `None` once the process has been reaped.
+pub fn status(pid: u32, field: &str) -> Option<String> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    Some(value.trim().to_owned())
+}
+
+/// A size in `/proc/PID/status`, such as `RssAnon`, in bytes.
+pub fn status_bytes(pid: u32, field: &str) -> u64 {
+    status(pid, field).unwrap().trim_end_matches(" kB").parse::<u64>().unwrap() << 10
+}
+
+/// Whether the process exists and has not ended.
+pub fn is_running(pid: u32) -> bool {
+    status(pid, "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
+}
+
+/// The children of this process, ended or not.
+pub fn children() -> Vec<u32> {
+    let this = Some(std::process::id().to_string());
+    let names = std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
+    let pids = names.filter_map(|name| name.to_str()?.parse().ok());
+    pids.filter(|&pid| status(pid, "PPid") == this).collect()
+}
+
+/// How many descriptors, threads and shared memories of workers this process has.
+pub fn holdings() -> [usize; 3] {
+    let count = |folder| std::fs::read_dir(folder).unwrap().count();
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    [count("/proc/self/fd"), count("/proc/self/task"), maps.matches("memfd:registry-host").count()]
+}
