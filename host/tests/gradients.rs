@@ -6,11 +6,15 @@ struct Rig(Device, fastrand::Rng);
 
 impl Rig {
     fn new() -> Self {
-        Self(Registry::builder().default_plugins(false).build().open("cpu").unwrap(), fastrand::Rng::with_seed(3))
+        Self(
+            Registry::builder().default_plugins(false).build().open("cpu").unwrap(),
+            fastrand::Rng::with_seed(3),
+        )
     }
 
     fn random(&mut self, shape: &[usize]) -> Tensor {
-        let data: Vec<f64> = (0..shape.iter().product()).map(|_| 4.0 * self.1.f64() - 2.0).collect();
+        let data: Vec<f64> =
+            (0..shape.iter().product()).map(|_| 4.0 * self.1.f64() - 2.0).collect();
         self.0.upload(&data, shape).unwrap()
     }
 
@@ -20,7 +24,13 @@ impl Rig {
 
     /// `arrange` gives the backward op's inputs, from the gradient and the forward op's output.
     #[track_caller]
-    fn check(&mut self, op: &str, inputs: &[Tensor], attrs: &Attrs, arrange: impl Fn(Tensor, Tensor) -> Vec<Tensor>) {
+    fn check(
+        &mut self,
+        op: &str,
+        inputs: &[Tensor],
+        attrs: &Attrs,
+        arrange: impl Fn(Tensor, Tensor) -> Vec<Tensor>,
+    ) {
         const STEP: f64 = 1e-6;
         let output = self.run(op, inputs, attrs).remove(0);
         let upstream = self.random(output.shape());
@@ -30,14 +40,18 @@ impl Rig {
             assert_eq!(gradient.shape(), inputs[position].shape());
             for (element, actual) in gradient.to_vec::<f64>().unwrap().into_iter().enumerate() {
                 let loss = |nudge: f64| -> f64 {
-                    let (mut inputs, mut data) = (inputs.to_vec(), inputs[position].to_vec::<f64>().unwrap());
+                    let (mut inputs, mut data) =
+                        (inputs.to_vec(), inputs[position].to_vec::<f64>().unwrap());
                     data[element] += nudge;
                     inputs[position] = self.0.upload(&data, gradient.shape()).unwrap();
                     let values = self.run(op, &inputs, attrs)[0].to_vec::<f64>().unwrap();
                     values.iter().zip(&weights).map(|(value, weight)| value * weight).sum()
                 };
                 let expected = (loss(STEP) - loss(-STEP)) / (2.0 * STEP);
-                assert!((actual - expected).abs() < 1e-6, "{op} input {position} element {element}: {actual}, not {expected}");
+                assert!(
+                    (actual - expected).abs() < 1e-6,
+                    "{op} input {position} element {element}: {actual}, not {expected}"
+                );
             }
         }
     }
@@ -52,7 +66,9 @@ fn silu_softmax_and_rope() {
         rig.check("softmax", &x, &Attrs::new().with("axis", axis), |grad, y| vec![grad, y]);
     }
     for layout in ["half", "interleaved"] {
-        rig.check("rope", &x, &Attrs::new().with("layout", layout).with("offset", 5), |grad, _| vec![grad]);
+        rig.check("rope", &x, &Attrs::new().with("layout", layout).with("offset", 5), |grad, _| {
+            vec![grad]
+        });
     }
 }
 
@@ -61,7 +77,9 @@ fn rms_norm() {
     let mut rig = Rig::new();
     for weight in [&[4][..], &[3, 4], &[2, 3, 4]] {
         let inputs = [rig.random(&[2, 3, 4]), rig.random(weight)];
-        rig.check("rms_norm", &inputs, &Attrs::new().with("eps", 0.1), |grad, _| [&[grad][..], &inputs].concat());
+        rig.check("rms_norm", &inputs, &Attrs::new().with("eps", 0.1), |grad, _| {
+            [&[grad][..], &inputs].concat()
+        });
     }
 }
 

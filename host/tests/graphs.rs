@@ -52,7 +52,9 @@ fn a_long_chain_reuses_its_buffers() -> Result<()> {
     let device = open(&OpenOptions::new().memory_limit(6 << 20));
     let reverse = device.upload(&(0..1 << 18).rev().collect::<Vec<i32>>(), [1 << 18])?;
     let x = reverse.clone();
-    let graph = Graph::new(move |x| Ok(vec![(0..51).try_fold(x[0].clone(), |x, _| x.gather(&reverse, 0))?]));
+    let graph = Graph::new(move |x| {
+        Ok(vec![(0..51).try_fold(x[0].clone(), |x, _| x.gather(&reverse, 0))?])
+    });
     assert_eq!(graph.run(&[&x])?[0].slice(0, 0..3)?.to_vec::<i32>()?, [0, 1, 2]);
     Ok(())
 }
@@ -66,7 +68,10 @@ fn each_signature_is_recorded_once_into_a_bounded_cache() -> Result<()> {
         Ok(vec![x[0].sum()?])
     });
     for len in (1..=40).flat_map(|len| [len, len]) {
-        assert_eq!(graph.run(&[&device.full(DType::I32, [len], 2.0)?])?[0].item::<i32>()?, 2 * len as i32);
+        assert_eq!(
+            graph.run(&[&device.full(DType::I32, [len], 2.0)?])?[0].item::<i32>()?,
+            2 * len as i32
+        );
     }
     assert_eq!((*recorded.lock().unwrap(), graph.compiled_signatures()), (40, 16));
     Ok(())
@@ -80,11 +85,16 @@ fn misuse_is_an_error_that_says_what_to_do() -> Result<()> {
     assert!(problem(peek.run(&[&x])).contains("has no values"));
 
     let slot = Arc::clone(&leaked);
-    let leak = Graph::new(move |x| Ok(slot.lock().unwrap().replace(x[0].clone()).into_iter().collect()));
+    let leak =
+        Graph::new(move |x| Ok(slot.lock().unwrap().replace(x[0].clone()).into_iter().collect()));
     leak.run(&[&x])?;
-    assert!(leaked.lock().unwrap().take().unwrap().neg().unwrap_err().to_string().contains("outside"));
+    assert!(
+        leaked.lock().unwrap().take().unwrap().neg().unwrap_err().to_string().contains("outside")
+    );
 
-    let grow = Graph::with_state(|_, state| state[0].broadcast_to([2]).map(|wide| vec![std::mem::replace(&mut state[0], wide)]));
+    let grow = Graph::with_state(|_, state| {
+        state[0].broadcast_to([2]).map(|wide| vec![std::mem::replace(&mut state[0], wide)])
+    });
     assert!(problem(grow.step(&[], &mut [x.clone()])).contains("i32[] would become i32[2]"));
     let add = Graph::new(|x| Ok(vec![x[0].add(&x[1])?]));
     assert!(problem(add.run(&[&x, &cpu().scalar(1)?])).contains("to_device"));
@@ -131,10 +141,16 @@ fn random_programs_with_state_match_the_same_moves_on_the_host() -> Result<()> {
     let device = cpu();
     for seed in 0..400 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let moves: Vec<Move> = (3..random.usize(3..12)).map(|known| (random.u8(..7), random.usize(..known), random.usize(..known))).collect();
+        let moves: Vec<Move> = (3..random.usize(3..12))
+            .map(|known| (random.u8(..7), random.usize(..known), random.usize(..known)))
+            .collect();
         let picks: [usize; 4] = std::array::from_fn(|_| random.usize(..3 + moves.len()));
-        let mut expected: Vec<Matrix> = (0..3).map(|_| [[0; 4]; 4].map(|row| row.map(|_| random.i32(-99..99)))).collect();
-        let mut given = expected.iter().map(|matrix| device.upload(matrix.as_flattened(), [4, 4])).collect::<Result<Vec<_>>>()?;
+        let mut expected: Vec<Matrix> =
+            (0..3).map(|_| [[0; 4]; 4].map(|row| row.map(|_| random.i32(-99..99)))).collect();
+        let mut given = expected
+            .iter()
+            .map(|matrix| device.upload(matrix.as_flattened(), [4, 4]))
+            .collect::<Result<Vec<_>>>()?;
         let (input, recorded) = (given.remove(2), moves.clone());
         let graph = Graph::with_state(move |x, state| {
             let mut pool = [state, x].concat();
@@ -152,7 +168,8 @@ fn random_programs_with_state_match_the_same_moves_on_the_host() -> Result<()> {
             assert_eq!(ints(&given), picked[..2], "seed {seed}");
             expected = vec![expected[picks[0]], expected[picks[1]], expected[2]];
         }
-        held.iter().for_each(|(results, expected)| assert_eq!(ints(results), *expected, "seed {seed}"));
+        held.iter()
+            .for_each(|(results, expected)| assert_eq!(ints(results), *expected, "seed {seed}"));
     }
     Ok(())
 }

@@ -15,7 +15,11 @@ fn a_thousand_lengths_share_a_few_kernels(device: &Device) {
     for (op, expected) in [("relu", (|_| 1.0) as fn(usize) -> f32), ("sum", |len| len as f32)] {
         let before = compiled();
         for len in (0..1000).map(|step| 1 + step * step / 8 + step) {
-            let result = device.upload(&vec![1.0f32; len], [len]).unwrap().apply(op, &[], &Default::default());
+            let result = device.upload(&vec![1.0f32; len], [len]).unwrap().apply(
+                op,
+                &[],
+                &Default::default(),
+            );
             assert_eq!(result.unwrap().to_vec::<f32>().unwrap().last(), Some(&expected(len)));
         }
         assert!(compiled() - before <= 8, "{op} compiled {} kernels", compiled() - before);

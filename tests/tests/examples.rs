@@ -19,19 +19,22 @@ fn model() -> &'static PathBuf {
     FOLDER.get_or_init(|| {
         let cache = repository().join(".deps/models");
         let mut fetch = std::process::Command::new(host_example("gpt2", "cli"));
-        Run::of(fetch.env("XDG_CACHE_HOME", &cache).args(["--tokens", "0", "--device", "cpu"])).exits(0);
+        Run::of(fetch.env("XDG_CACHE_HOME", &cache).args(["--tokens", "0", "--device", "cpu"]))
+            .exits(0);
         cache.join("registry-host/distilbert--distilgpt2")
     })
 }
 
 /// The fixture is what `transformers` generates; `tests/python/gpt2_reference.py` records it.
 fn generates_as_transformers_does(machine: &Machine, device: &str) {
-    let cases: Vec<Value> = serde_json::from_str(include_str!("../fixtures/distilgpt2.json")).unwrap();
+    let cases: Vec<Value> =
+        serde_json::from_str(include_str!("../fixtures/distilgpt2.json")).unwrap();
     assert_eq!(cases.len(), 3);
     for case in cases {
         let mut gpt2 = example(machine, "gpt2");
         gpt2.arg(case["text"].as_str().unwrap()).arg("--model").arg(model());
-        let report = Run::of(gpt2.args(["--device", device, "--tokens", "12", "--json"])).exits(0).json();
+        let report =
+            Run::of(gpt2.args(["--device", device, "--tokens", "12", "--json"])).exits(0).json();
         assert_eq!(report["device"], device);
         assert_eq!((&report["prompt"], &report["tokens"]), (&case["prompt"], &case["tokens"]));
         assert_eq!(report["graphs_compiled"], 1);

@@ -136,8 +136,13 @@ fn ops_says_how_each_route_runs_each_op() {
     let report = every_route().run(&["ops", "--json"]).exits(0).json();
     let ops = report["ops"].as_array().unwrap();
     for route in ["cpu:0", "wgpu:0", "pjrt.cpu:0"] {
-        let support = |name: &str| &ops.iter().find(|op| op["name"] == name).unwrap()["devices"][route]["support"];
-        assert_eq!([support("matmul"), support("gelu"), support("reshape")], ["native", "decomposed", "view"]);
+        let support = |name: &str| {
+            &ops.iter().find(|op| op["name"] == name).unwrap()["devices"][route]["support"]
+        };
+        assert_eq!(
+            [support("matmul"), support("gelu"), support("reshape")],
+            ["native", "decomposed", "view"]
+        );
         assert!(ops.iter().all(|op| op["devices"][route]["why"].is_null()), "{report:#}");
     }
 }
@@ -157,7 +162,11 @@ fn bench_reports_a_rate_and_its_share_of_the_copy() {
     let names: Vec<_> = cases.iter().map(|case| case["name"].as_str().unwrap()).collect();
     assert_eq!(names, ["copy", "relu", "matmul_small"]);
     let figure = |case: usize, key: &str| cases[case][key].as_f64().unwrap();
-    assert!((figure(1, "gb_per_second") * figure(1, "seconds") * 1e9 - f64::from(8 << 18)).abs() < 1.0);
-    assert!((figure(1, "share_of_copy") - figure(0, "seconds") / figure(1, "seconds")).abs() < 1e-9);
+    assert!(
+        (figure(1, "gb_per_second") * figure(1, "seconds") * 1e9 - f64::from(8 << 18)).abs() < 1.0
+    );
+    assert!(
+        (figure(1, "share_of_copy") - figure(0, "seconds") / figure(1, "seconds")).abs() < 1e-9
+    );
     assert!(figure(2, "tflop_per_second") > 0.0);
 }

@@ -14,16 +14,25 @@ pub fn folder_of(model: &str) -> Result<PathBuf, Box<dyn Error>> {
     }
     let home = || std::env::home_dir().map(|home| home.join(".cache"));
     let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home);
-    let folder = cache.unwrap_or_else(std::env::temp_dir).join("registry-host").join(model.replace(['/', '\\'], "--"));
+    let folder = cache
+        .unwrap_or_else(std::env::temp_dir)
+        .join("registry-host")
+        .join(model.replace(['/', '\\'], "--"));
     std::fs::create_dir_all(&folder)?;
     let hub = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
     for file in FILES.into_iter().filter(|file| !folder.join(file).exists()) {
-        let (url, partial) = (format!("{hub}/{model}/resolve/main/{file}"), folder.join(format!("{file}.part")));
+        let (url, partial) =
+            (format!("{hub}/{model}/resolve/main/{file}"), folder.join(format!("{file}.part")));
         eprintln!("downloading {url} to {}", folder.display());
         let mut curl = Command::new("curl");
-        curl.args(["--fail", "--location", "--silent", "--show-error", "--output"]).arg(&partial).arg(&url);
+        curl.args(["--fail", "--location", "--silent", "--show-error", "--output"])
+            .arg(&partial)
+            .arg(&url);
         if !curl.status().map_err(|error| format!("can't run curl: {error}"))?.success() {
-            return Err(format!("`{model}` is neither a folder nor a model that could be downloaded").into());
+            return Err(format!(
+                "`{model}` is neither a folder nor a model that could be downloaded"
+            )
+            .into());
         }
         std::fs::rename(partial, folder.join(file))?;
     }

@@ -78,11 +78,15 @@ fn generate(options: &Options) -> Result<(), Box<dyn Error>> {
         write!(out, "{}", options.prompt)?;
     }
     let start = Instant::now();
-    while tokens.len() < options.tokens && tokens.last().is_none_or(|&last| Some(last) != model.config.eos_token_id) {
+    while tokens.len() < options.tokens
+        && tokens.last().is_none_or(|&last| Some(last) != model.config.eos_token_id)
+    {
         let token: i32 = prediction.token.item()?;
         logits.extend(options.logits.is_some().then(|| prediction.logits.clone()));
         prediction = model.feed(&prediction.token)?;
-        let piece = tokenizer.as_ref().map_or_else(|| format!(",{token}").into_bytes(), |it| it.decode(token));
+        let piece = tokenizer
+            .as_ref()
+            .map_or_else(|| format!(",{token}").into_bytes(), |it| it.decode(token));
         if !options.json {
             out.write_all(&piece).and_then(|()| out.flush())?;
         }

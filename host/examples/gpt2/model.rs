@@ -57,15 +57,22 @@ impl Gpt2 {
     /// Loads `config.json` and `model.safetensors`, with room for a text of `length` tokens.
     pub fn load(folder: &Path, device: &Device, length: usize) -> Result<Self, Box<dyn Error>> {
         let path = folder.join("config.json");
-        let config = std::fs::read(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+        let config =
+            std::fs::read(&path).map_err(|error| format!("{}: {error}", path.display()))?;
         let config: Config = serde_json::from_slice(&config)?;
         if length > config.n_positions {
-            return Err(format!("{length} tokens are more than the model's {}", config.n_positions).into());
+            return Err(format!(
+                "{length} tokens are more than the model's {}",
+                config.n_positions
+            )
+            .into());
         }
         let weights = Weights::load(&folder.join("model.safetensors"), device, &config)?;
         let mut state = vec![device.scalar(0i32)?];
         for _ in 0..2 * config.n_layer {
-            state.push(device.zeros(DType::F32, [config.n_head, length, config.n_embd / config.n_head])?);
+            state.push(
+                device.zeros(DType::F32, [config.n_head, length, config.n_embd / config.n_head])?,
+            );
         }
         let graph = Graph::with_state(move |token, state| weights.decode(&token[0], state));
         Ok(Self { config, graph, state })
@@ -87,10 +94,16 @@ impl Affine {
 impl Weights {
     fn load(path: &Path, device: &Device, config: &Config) -> Result<Self> {
         let mut file = TensorFile::open(path)?;
-        let prefix = if file.names().iter().any(|name| name == "wte.weight") { "" } else { "transformer." };
+        let prefix =
+            if file.names().iter().any(|name| name == "wte.weight") { "" } else { "transformer." };
         let mut load = |name: &str| file.load_as(&format!("{prefix}{name}"), device, DType::F32);
         let (tokens, positions) = (load("wte.weight")?, load("wpe.weight")?);
-        let mut affine = |name: &str| Result::<_>::Ok(Affine(load(&format!("{name}.weight"))?, load(&format!("{name}.bias"))?));
+        let mut affine = |name: &str| {
+            Result::<_>::Ok(Affine(
+                load(&format!("{name}.weight"))?,
+                load(&format!("{name}.bias"))?,
+            ))
+        };
         let mut blocks = Vec::new();
         for layer in 0..config.n_layer {
             let mut part = |name: &str| affine(&format!("h.{layer}.{name}"));
@@ -119,10 +132,16 @@ impl Weights {
 
         for (block, cache) in self.blocks.iter().zip(state[1..].chunks_mut(2)) {
             let qkv = block.to_qkv.linear(&self.norm(&x, &block.attention_norm)?)?;
-            let part = |n: usize| qkv.slice(1, n * width..(n + 1) * width)?.reshape([heads, 1, width / heads]);
+            let part = |n: usize| {
+                qkv.slice(1, n * width..(n + 1) * width)?.reshape([heads, 1, width / heads])
+            };
             cache[0].update_slice(&part(1)?, 1, &position)?;
             cache[1].update_slice(&part(2)?, 1, &position)?;
-            let attended = part(0)?.apply("attention", &[&cache[0], &cache[1]], &Attrs::new().with("kv_len", &length))?;
+            let attended = part(0)?.apply(
+                "attention",
+                &[&cache[0], &cache[1]],
+                &Attrs::new().with("kv_len", &length),
+            )?;
             x = x.add(&block.from_heads.linear(&attended.reshape([1, width])?)?)?;
 
             let hidden = block.expand.linear(&self.norm(&x, &block.mlp_norm)?)?;

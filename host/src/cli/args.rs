@@ -75,11 +75,6 @@ impl DeviceArgs {
         self.deadline.into_iter().fold(options, OpenOptions::deadline)
     }
 
-    /// Opens the one device asked for.
-    pub(super) fn open(&self, registry: &Registry) -> Result<Device> {
-        registry.open_with(self.query(), &self.options())
-    }
-
     /// Every ready route if the selector is `all`, and otherwise the one that it picks. `default`
     /// stands in for an absent `--device`.
     pub(super) fn entries(&self, registry: &Registry, default: &str) -> Result<Vec<BackendEntry>> {

@@ -13,6 +13,7 @@ mod inspect;
 mod list;
 mod logging;
 mod new_plugin;
+mod monitor;
 mod ops;
 mod output;
 mod run;
@@ -62,6 +63,8 @@ enum Command {
     Run(run::Run),
     /// Time ops, and compare them with the device's copy bandwidth
     Bench(bench::Bench),
+    /// Watch devices' memory, load, temperature and power
+    Monitor(monitor::Watch),
     /// Print the JSON Schema of `list --json`
     Schema(schema::Schema),
 }
@@ -78,6 +81,7 @@ impl Command {
             Self::Ops(command) => command.run(context),
             Self::Run(command) => command.run(context),
             Self::Bench(command) => command.run(context),
+            Self::Monitor(command) => command.run(context),
             Self::Schema(command) => command.run(context),
         }
     }

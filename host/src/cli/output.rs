@@ -95,6 +95,11 @@ impl Output {
         }
     }
 
+    /// Whether the output is a terminal that understands cursor movement.
+    pub(super) fn can_redraw(&self) -> bool {
+        self.file.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+    }
+
     /// Whether nothing more can be printed.
     pub(super) fn is_closed(&self) -> bool {
         self.error.is_some()

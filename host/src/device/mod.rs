@@ -7,7 +7,7 @@ mod run;
 mod wait;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub(crate) use key::Key;
 pub use memory::HostMemory;
@@ -27,6 +27,16 @@ use crate::{Error, OpenOptions, Result};
 /// of its tensors are dropped. Two devices are equal if one is a clone of the other.
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
+
+/// A [`Device`] that doesn't keep it open.
+#[derive(Clone)]
+pub(crate) struct WeakDevice(Weak<Shared>);
+
+impl WeakDevice {
+    pub(crate) fn upgrade(&self) -> Option<Device> {
+        self.0.upgrade().map(Device)
+    }
+}
 
 struct Shared {
     entry: BackendEntry,
@@ -61,6 +71,10 @@ impl Device {
 
     pub(crate) fn handle(&self) -> &DeviceHandle {
         &self.0.handle
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakDevice {
+        WeakDevice(Arc::downgrade(&self.0))
     }
 
     pub(crate) fn kernels(&self) -> &KernelCache {

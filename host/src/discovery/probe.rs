@@ -158,7 +158,7 @@ fn answer(worker: &mut Worker, driver: &Driver) -> Answer {
     worker.receive(&describe(driver))?
 }
 
-pub(super) fn describe(driver: &Driver) -> String {
+pub(crate) fn describe(driver: &Driver) -> String {
     let file = driver.path.as_ref().map(|path| format!(" ({})", path.display()));
     crate::text::one_line(&format!("the driver {}{}", driver.name, file.unwrap_or_default()))
 }

@@ -1,7 +1,8 @@
 //! All that it takes to reach an entry's device again, in this process or another.
 
+use registry_core::ext::Metrics;
 use registry_core::loader::DeviceHandle;
-use registry_core::{Driver, HostConfig, Identity, OpenRequest, Reason};
+use registry_core::{DeviceError, Driver, HostConfig, Identity, OpenRequest, Reason};
 use serde::{Deserialize, Serialize};
 
 use crate::OpenOptions;
@@ -28,6 +29,17 @@ impl Route {
         request.memory_limit = options.memory_limit;
         request.threads = options.threads;
         request
+    }
+
+    /// Reads the device's figures in this process, if its backend has any.
+    pub(crate) fn sample_here(&self) -> Result<Option<Metrics>, Reason> {
+        let factory = with_factory(&self.origin, &self.config, |factory| Ok(factory.clone()))?;
+        match factory.sample(&self.driver, &self.identity) {
+            None | Some(Err(DeviceError::Unsupported(_))) => Ok(None),
+            Some(sample) => {
+                sample.map(Some).map_err(|error| Reason::failed(error.to_string()).retryable())
+            }
+        }
     }
 
     /// Opens the device in this process.

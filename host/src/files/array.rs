@@ -30,7 +30,9 @@ impl Stored {
         match dtype {
             DType::Bool => Self::Bool,
             _ if dtype.is_float() => Self::Float(dtype),
-            _ => Self::Int { signed: matches!(dtype, DType::I32 | DType::I64), bytes: dtype.size() },
+            _ => {
+                Self::Int { signed: matches!(dtype, DType::I32 | DType::I64), bytes: dtype.size() }
+            }
         }
     }
 
@@ -52,7 +54,9 @@ impl Stored {
             Self::Float(from) => return cast(from, to, bits),
             Self::Bool => i128::from(bits != 0),
             Self::Int { signed: false, .. } => bits.into(),
-            Self::Int { signed: true, bytes } => ((bits << (64 - 8 * bytes)) as i64 >> (64 - 8 * bytes)).into(),
+            Self::Int { signed: true, bytes } => {
+                ((bits << (64 - 8 * bytes)) as i64 >> (64 - 8 * bytes)).into()
+            }
         };
         match to {
             DType::I64 => value.min(i64::MAX.into()) as u64,
@@ -65,17 +69,32 @@ impl Stored {
 impl Array {
     pub fn bytes(&self) -> Result<u64, Problem> {
         if self.shape.len() > MAX_AXES {
-            return Err(format!("it has {} axes, and a tensor at most {MAX_AXES}", self.shape.len()).into());
+            return Err(format!(
+                "it has {} axes, and a tensor at most {MAX_AXES}",
+                self.shape.len()
+            )
+            .into());
         }
-        let count = element_count(&self.shape).ok_or_else(|| format!("the shape {:?} is too large", self.shape))?;
+        let count = element_count(&self.shape)
+            .ok_or_else(|| format!("the shape {:?} is too large", self.shape))?;
         Ok((count * self.element.size()) as u64)
     }
 
-    pub fn upload(&self, data: &mut dyn Read, device: &Device, to: Option<DType>, path: &Path) -> Result<Tensor> {
+    pub fn upload(
+        &self,
+        data: &mut dyn Read,
+        device: &Device,
+        to: Option<DType>,
+        path: &Path,
+    ) -> Result<Tensor> {
         let Some(to) = to.or(self.element.dtype()) else {
-            let sign = if matches!(self.element, Stored::Int { signed: true, .. }) { "" } else { "u" };
+            let sign =
+                if matches!(self.element, Stored::Int { signed: true, .. }) { "" } else { "u" };
             let name = format!("{sign}int{}", 8 * self.element.size());
-            return Err(file_error(path, format!("{name} is not a dtype here: convert it with `--cast` or `load_as`")));
+            return Err(file_error(
+                path,
+                format!("{name} is not a dtype here: convert it with `--cast` or `load_as`"),
+            ));
         };
         let mut shape = self.shape.clone();
         if self.column_major {
@@ -85,7 +104,8 @@ impl Array {
             io::ErrorKind::UnexpectedEof => file_error(path, "the data ends early"),
             _ => file_error(path, error),
         };
-        let tensor = device.upload_chunks(to, &shape, |chunk| self.fill(data, to, chunk).map_err(unreadable))?;
+        let tensor = device
+            .upload_chunks(to, &shape, |chunk| self.fill(data, to, chunk).map_err(unreadable))?;
         // An archive checks its checksum on reaching the end.
         data.read(&mut [0]).map(drop).map_err(unreadable)?;
         let reversed: Vec<isize> = (0..shape.len() as isize).rev().collect();

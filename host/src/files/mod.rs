@@ -26,9 +26,9 @@ use std::path::{Path, PathBuf};
 
 use array::Array;
 use registry_core::DType;
-#[cfg(feature = "cli")]
-pub(crate) use write::Pending;
 pub use write::save;
+#[cfg(feature = "cli")]
+pub(crate) use write::{Pending, temporary_for};
 use zip::ZipArchive;
 
 use crate::{Device, Error, Result, Tensor};
@@ -98,18 +98,25 @@ impl TensorFile {
     }
 
     /// Calls `f` with a tensor's description and a reader of exactly its data.
-    fn with_array<T>(&mut self, name: &str, f: impl FnOnce(&Array, &mut dyn Read) -> Result<T>) -> Result<T> {
+    fn with_array<T>(
+        &mut self,
+        name: &str,
+        f: impl FnOnce(&Array, &mut dyn Read) -> Result<T>,
+    ) -> Result<T> {
         let name = self.resolve(name)?;
-        let (array, mut data) = self.contents.find(&name).map_err(|problem| match name.as_str() {
-            "" => file_error(&self.path, problem),
-            name => file_error(&self.path, format!("{name}: {problem}")),
-        })?;
+        let (array, mut data) =
+            self.contents.find(&name).map_err(|problem| match name.as_str() {
+                "" => file_error(&self.path, problem),
+                name => file_error(&self.path, format!("{name}: {problem}")),
+            })?;
         f(&array, &mut data)
     }
 
     fn resolve(&self, name: &str) -> Result<String> {
         let mut names = self.names();
-        if let Some(found) = names.iter().position(|known| known == name || (name.is_empty() && names.len() == 1)) {
+        if let Some(found) =
+            names.iter().position(|known| known == name || (name.is_empty() && names.len() == 1))
+        {
             return Ok(names.swap_remove(found));
         }
         let more = names.len().checked_sub(12).filter(|&more| more > 0);
@@ -120,7 +127,11 @@ impl TensorFile {
             (_, Some(more)) => format!("{} and {more} more", names.join(", ")),
             (_, None) => names.join(", "),
         };
-        let asked = if name.is_empty() { "name a tensor".to_owned() } else { format!("there is no tensor `{name}`") };
+        let asked = if name.is_empty() {
+            "name a tensor".to_owned()
+        } else {
+            format!("there is no tensor `{name}`")
+        };
         Err(file_error(&self.path, format!("{asked}; it has {has}")))
     }
 }
@@ -139,12 +150,19 @@ impl Contents {
             Ok(Self::Npy(file))
         } else if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
             let archive = ZipArchive::new(BufReader::new(file));
-            Ok(Self::Npz(archive.map_err(|error| format!("a damaged or truncated archive: {error}"))?))
+            Ok(Self::Npz(
+                archive.map_err(|error| format!("a damaged or truncated archive: {error}"))?,
+            ))
         } else if start.get(8) == Some(&b'{') {
             let index = safetensors::Index::read(&mut file)?;
             Ok(Self::Safetensors(file, index))
         } else {
-            Err(if start.is_empty() { "the file is empty" } else { "not a .npy, .npz or .safetensors file" }.into())
+            Err(if start.is_empty() {
+                "the file is empty"
+            } else {
+                "not a .npy, .npz or .safetensors file"
+            }
+            .into())
         }
     }
 
@@ -162,7 +180,10 @@ impl Contents {
                 let mut member = archive.by_name(&format!("{name}.npy"))?;
                 let size = member.size();
                 if size > member.compressed_size().min(archive_size).saturating_mul(MAX_EXPANSION) {
-                    return Err(format!("the archive is too small for the {size} bytes that it claims").into());
+                    return Err(format!(
+                        "the archive is too small for the {size} bytes that it claims"
+                    )
+                    .into());
                 }
                 Ok((npy::read_header(&mut member, size)?, Box::new(member)))
             }

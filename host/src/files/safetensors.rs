@@ -42,14 +42,21 @@ impl Index {
         file.read_exact(&mut length)?;
         let length = u64::from_le_bytes(length);
         if length > MAX_HEADER.min(size.saturating_sub(8)) {
-            return Err(format!("truncated or damaged: the header claims {length} bytes of a file of {size}").into());
+            return Err(format!(
+                "truncated or damaged: the header claims {length} bytes of a file of {size}"
+            )
+            .into());
         }
         let mut header = vec![0; length as usize];
         file.read_exact(&mut header)?;
-        let metadata: Metadata = serde_json::from_slice(&header).map_err(|error| format!("a bad header: {error}"))?;
+        let metadata: Metadata =
+            serde_json::from_slice(&header).map_err(|error| format!("a bad header: {error}"))?;
         let (needed, held) = (metadata.data_len() as u64, size - 8 - length);
         if needed > held {
-            return Err(format!("truncated: the tensors need {needed} bytes, but {held} follow the header").into());
+            return Err(format!(
+                "truncated: the tensors need {needed} bytes, but {held} follow the header"
+            )
+            .into());
         }
         Ok(Self { metadata, data_start: 8 + length })
     }
@@ -63,7 +70,8 @@ impl Index {
         let info = self.metadata.info(name).ok_or("there is no such tensor")?;
         let known = ELEMENTS.iter().find(|(dtype, _)| *dtype == info.dtype);
         let element = known.ok_or_else(|| format!("the dtype {} can't be read", info.dtype))?.1;
-        let array = Array { element, shape: info.shape.clone(), big_endian: false, column_major: false };
+        let array =
+            Array { element, shape: info.shape.clone(), big_endian: false, column_major: false };
         Ok((array, self.data_start + info.data_offsets.0 as u64))
     }
 }
@@ -72,14 +80,18 @@ impl Index {
 pub(super) fn header(tensors: &[(&str, &Tensor)]) -> Result<Vec<u8>, Problem> {
     let (mut infos, mut end) = (Vec::new(), 0);
     for (position, &(name, tensor)) in tensors.iter().enumerate() {
-        if name == "__metadata__" || tensors[..position].iter().any(|(earlier, _)| *earlier == name) {
+        if name == "__metadata__" || tensors[..position].iter().any(|(earlier, _)| *earlier == name)
+        {
             return Err(format!("the name `{name}` is taken").into());
         }
         let known = ELEMENTS.iter().find(|(_, stored)| *stored == Stored::of(tensor.dtype()));
         let dtype = known.ok_or_else(|| format!("the format has no {}", tensor.dtype()))?.0;
         let start = end;
         end += tensor.byte_len();
-        infos.push((name.to_owned(), TensorInfo { dtype, shape: tensor.shape().to_vec(), data_offsets: (start, end) }));
+        infos.push((
+            name.to_owned(),
+            TensorInfo { dtype, shape: tensor.shape().to_vec(), data_offsets: (start, end) },
+        ));
     }
     let mut text = serde_json::to_vec(&Metadata::new(None, infos)?)?;
     text.resize(text.len().next_multiple_of(8), b' ');

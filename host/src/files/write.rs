@@ -29,12 +29,15 @@ pub(crate) struct Pending {
 impl Pending {
     /// Finds out whether `path` can be written, before any work is spent on it.
     pub fn create(path: &Path) -> Result<Self> {
-        let is = |wanted| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted));
+        let is = |wanted| {
+            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+        };
         if !is("npy") && !is("safetensors") {
             return Err(file_error(path, "an output's name must end in .npy or .safetensors"));
         }
         let destination = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let file = temporary_for(&destination).map_err(|error| file_error(path, format!("can't be written: {error}")))?;
+        let file = temporary_for(&destination)
+            .map_err(|error| file_error(path, format!("can't be written: {error}")))?;
         Ok(Self { path: path.to_owned(), destination, is_npy: is("npy"), file })
     }
 
@@ -43,32 +46,46 @@ impl Pending {
         let mut tensors = tensors.to_vec();
         tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
         let header = match tensors[..] {
-            _ if cfg!(target_endian = "big") => Err("files are written only on little-endian machines".into()),
+            _ if cfg!(target_endian = "big") => {
+                Err("files are written only on little-endian machines".into())
+            }
             _ if !self.is_npy => safetensors::header(&tensors),
             [(_, only)] => npy::header(only.dtype(), only.shape()),
-            _ => Err(format!("a .npy file holds one tensor, not {}: use .safetensors", tensors.len()).into()),
+            _ => Err(format!(
+                "a .npy file holds one tensor, not {}: use .safetensors",
+                tensors.len()
+            )
+            .into()),
         };
         let header = header.map_err(|problem| file_error(&self.path, problem))?;
-        let mut append = |bytes: &[u8]| self.file.as_file_mut().write_all(bytes).map_err(|error| file_error(&self.path, error));
+        let mut append = |bytes: &[u8]| {
+            self.file.as_file_mut().write_all(bytes).map_err(|error| file_error(&self.path, error))
+        };
         append(&header)?;
         tensors.iter().try_for_each(|(_, tensor)| tensor.read_chunks(|_, chunk| append(chunk)))
     }
 
     pub fn commit(self) -> Result<()> {
         let synced = self.file.as_file().sync_all();
-        let moved = synced.and_then(|()| self.file.persist(&self.destination).map_err(|failed| failed.error));
+        let moved = synced
+            .and_then(|()| self.file.persist(&self.destination).map_err(|failed| failed.error));
         moved.map(drop).map_err(|error| file_error(&self.path, error))
     }
 }
 
-fn temporary_for(destination: &Path) -> io::Result<NamedTempFile> {
+/// A new file beside `destination`, with its permissions if it exists.
+pub(crate) fn temporary_for(destination: &Path) -> io::Result<NamedTempFile> {
     let existing = destination.metadata().ok();
-    if existing.as_ref().is_some_and(|existing| !existing.is_file() || existing.permissions().readonly()) {
+    if existing
+        .as_ref()
+        .is_some_and(|existing| !existing.is_file() || existing.permissions().readonly())
+    {
         return Err(io::Error::other("it is read-only, or not a regular file"));
     }
     let folder = destination.parent().filter(|folder| !folder.as_os_str().is_empty());
     // Made as any new file is, so that the umask applies.
-    let file = tempfile::Builder::new().make_in(folder.unwrap_or(Path::new(".")), |path| std::fs::File::create_new(path))?;
+    let file = tempfile::Builder::new()
+        .make_in(folder.unwrap_or(Path::new(".")), |path| std::fs::File::create_new(path))?;
     if let Some(existing) = existing {
         file.as_file().set_permissions(existing.permissions())?;
     }

@@ -99,8 +99,7 @@ impl Worker {
         let (printed, printing) = io::pipe()?;
         let output = Tail::follow(printed)?;
         let (child, link) = Link::spawn(command, printing, PULSE)?;
-        let deadline = Instant::now().checked_add(timeout);
-        let in_time = Box::new(move || deadline.is_none_or(|deadline| Instant::now() < deadline));
+        let in_time = Box::new(within(timeout));
         Ok(Self { child: Some(child), link, output, timeout, in_time })
     }
 
@@ -134,6 +133,18 @@ impl Worker {
     pub(crate) fn finish(mut self) -> String {
         self.stop(&ErrorKind::TimedOut.into());
         self.output.text()
+    }
+
+    /// Sends `message`, and as [`receive`](Self::receive) waits for the reply, with a new deadline.
+    pub(crate) fn ask<T: DeserializeOwned>(
+        &mut self,
+        message: &impl Serialize,
+        subject: &str,
+    ) -> Result<T, Reason> {
+        self.keep_while(within(self.timeout));
+        // If this fails, so does the reply, and that says why.
+        let _ = self.put(message);
+        self.receive(subject)
     }
 
     fn put(&mut self, message: &impl Serialize) -> io::Result<()> {
@@ -260,6 +271,12 @@ impl Drop for Worker {
             reap_later(child);
         }
     }
+}
+
+/// Says whether less than `timeout` has passed since this call.
+fn within(timeout: Duration) -> impl FnMut() -> bool + Send + 'static {
+    let start = Instant::now();
+    move || start.elapsed() < timeout
 }
 
 fn reap_later(mut child: Child) {

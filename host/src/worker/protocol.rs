@@ -35,6 +35,9 @@ pub(crate) enum Request {
     Discover { origin: Origin, config: HostConfig, driver: Driver },
     /// Opens the device and hosts it, as [`crate::isolated`] says.
     Open { route: Box<Route>, memory_limit: Option<u64>, threads: Option<usize> },
+    /// Answers each `null` that follows with a `Result<Option<Metrics>, Reason>`, which is `None` if
+    /// the backend has no figures.
+    Sample { route: Box<Route> },
     /// Opens the device, and replies with a `Proof`.
     #[cfg(feature = "cli")]
     Prove { entry: Box<registry_core::BackendEntry>, route: Box<Route> },

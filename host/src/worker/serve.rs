@@ -66,6 +66,10 @@ fn serve() -> io::Result<()> {
             let options = OpenOptions { memory_limit, threads, ..OpenOptions::new() };
             crate::isolated::serve(&route, &options, requests, host)
         }
+        Request::Sample { route } => loop {
+            receive::<()>(&mut requests)?;
+            host.reply(&route.sample_here())?;
+        },
         #[cfg(feature = "cli")]
         Request::Prove { entry, route } => {
             host.reply(&crate::discovery::proof::prove_here(&entry, &route))

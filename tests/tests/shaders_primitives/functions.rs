@@ -17,9 +17,11 @@ fn integer(dtype: DType, bits: u64) -> i128 {
 }
 
 fn edges(dtype: DType) -> Vec<u64> {
-    let powers = [8, 24, 31, 32, 53, 63].into_iter().flat_map(|n| [-1, 0, 1, 3].map(|d| (1i128 << n) + d));
+    let powers =
+        [8, 24, 31, 32, 53, 63].into_iter().flat_map(|n| [-1, 0, 1, 3].map(|d| (1i128 << n) + d));
     let whole = powers.chain([0, 1, 2, 7, 33, 65]).flat_map(|n| [n, -n]);
-    let fractions = [0.0, 0.3, 0.5, 1.5, 2.5, 255.9, 65_519.0, 65_520.0, 1e30, f64::INFINITY, f64::NAN];
+    let fractions =
+        [0.0, 0.3, 0.5, 1.5, 2.5, 255.9, 65_519.0, 65_520.0, 1e30, f64::INFINITY, f64::NAN];
     match dtype {
         Bool => vec![0, 1],
         _ if dtype.is_int() => whole.map(|n| wrap(dtype, n)).collect(),
@@ -142,7 +144,8 @@ fn functions_of_one_value() {
     use Unary::*;
     let mut mistakes = Vec::new();
     for op in [Neg, Abs, Not, CountOnes, LeadingZeros, Floor, Ceil, Trunc, Round, Sqrt] {
-        for dtype in [F32, F64, I32, U32, I64, Bool].into_iter().filter(|&dtype| op.accepts(dtype)) {
+        for dtype in [F32, F64, I32, U32, I64, Bool].into_iter().filter(|&dtype| op.accepts(dtype))
+        {
             let expected = |a, _| unary(op, dtype, a);
             mistakes.extend(mistake(Node::Unary(op, 0), (dtype, dtype), &[edges(dtype)], expected));
         }
@@ -155,7 +158,8 @@ fn functions_of_two_values() {
     use Binary::*;
     let mut mistakes = Vec::new();
     for op in [Add, Sub, Mul, Div, Rem, Min, Max, And, Or, Xor, Shl, Shr, Eq, Ne, Lt, Le] {
-        for dtype in [F32, F64, I32, U32, I64, Bool].into_iter().filter(|&dtype| op.accepts(dtype)) {
+        for dtype in [F32, F64, I32, U32, I64, Bool].into_iter().filter(|&dtype| op.accepts(dtype))
+        {
             let values = edges(dtype);
             let pairs = values.iter().flat_map(|&a| values.iter().map(move |&b| (a, b)));
             let inputs: [Vec<u64>; 2] = <(Vec<_>, Vec<_>)>::from_iter(pairs).into();

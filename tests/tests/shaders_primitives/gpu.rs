@@ -33,14 +33,24 @@ impl Gpu {
         request.driver = factory.drivers().unwrap().remove(0);
         let entries = factory.discover(&request.driver).unwrap();
         let software = entries.iter().find(|entry| entry.device_type == Some(DeviceType::Software));
-        request.identity = software.expect("lavapipe is missing: scripts/test installs it").identity();
-        request.driver.settings.extend(settings.iter().map(|&(key, value)| (key.into(), value.into())));
+        request.identity =
+            software.expect("lavapipe is missing: scripts/test installs it").identity();
+        request
+            .driver
+            .settings
+            .extend(settings.iter().map(|&(key, value)| (key.into(), value.into())));
         Self(Mutex::new(factory.open(&request).unwrap()))
     }
 
     /// Runs `op` on these buffers. `before` is what the output's buffer holds at first, and stands
     /// in for the input that it is in place of.
-    pub fn run(&self, op: &OpSpec, inputs: &[Vec<u64>], before: &[u64], scalars: &[u64]) -> Outcome {
+    pub fn run(
+        &self,
+        op: &OpSpec,
+        inputs: &[Vec<u64>],
+        before: &[u64],
+        scalars: &[u64],
+    ) -> Outcome {
         let device = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let upload = |spec: &OperandSpec, bits: &[u64]| {
             let mut bytes = Vec::new();
@@ -51,19 +61,25 @@ impl Gpu {
         };
         let spec = &op.outputs[0];
         let output = upload(spec, before);
-        let buffers: Vec<_> = op.inputs.iter().zip(inputs).map(|(spec, bits)| upload(spec, bits)).collect();
+        let buffers: Vec<_> =
+            op.inputs.iter().zip(inputs).map(|(spec, bits)| upload(spec, bits)).collect();
         let operands: Vec<_> = (op.inputs.iter().zip(&buffers).enumerate())
-            .map(|(i, (input, own))| view(if spec.in_place == Some(i) { &output } else { own }, input))
+            .map(|(i, (input, own))| {
+                view(if spec.in_place == Some(i) { &output } else { own }, input)
+            })
             .collect();
         let kernel = device.prepare(op).unwrap_or_else(|error| panic!("{error}: {op:?}")).kernel;
-        device.submit(&[Dispatch::new(&kernel, &operands, &[view(&output, spec)], scalars)]).unwrap();
+        device
+            .submit(&[Dispatch::new(&kernel, &operands, &[view(&output, spec)], scalars)])
+            .unwrap();
         let faults = match device.wait(None) {
             Err(DeviceError::Fault(faults)) => faults.0,
             other => other.map(|_| 0).unwrap(),
         };
         let mut bytes = vec![0; spec.buffer_len * spec.dtype.size()];
         device.read(&output, 0, &mut bytes).unwrap();
-        let element = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let element =
+            |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
         Outcome { buffer: bytes.chunks(spec.dtype.size()).map(element).collect(), faults }
     }
 
@@ -72,7 +88,11 @@ impl Gpu {
         let expr = Expr { nodes: (0..inputs.len()).map(Node::Input).chain([node]).collect() };
         let result = *expr.types(&vec![dtype; inputs.len()]).unwrap().last().unwrap();
         let spec = |dtype| OperandSpec::contiguous(dtype, &[inputs[0].len()]);
-        let op = OpSpec::of_primitive(Primitive::Map { expr }, vec![spec(dtype); inputs.len()], spec(result));
+        let op = OpSpec::of_primitive(
+            Primitive::Map { expr },
+            vec![spec(dtype); inputs.len()],
+            spec(result),
+        );
         self.run(&op, inputs, &vec![1; inputs[0].len()], &[]).buffer
     }
 }

@@ -7,8 +7,20 @@ use crate::gpu::{ROOMY, decode, encode};
 use crate::random::Random;
 
 const SPECIAL: [f32; 14] = [
-    0.0, 0.5, 1.0, 2.0, 3.0, 2.5, 1e-30, 16_777_215.0, 3e9, 1e30,
-    f32::MIN_POSITIVE, f32::MAX, f32::INFINITY, f32::NAN,
+    0.0,
+    0.5,
+    1.0,
+    2.0,
+    3.0,
+    2.5,
+    1e-30,
+    16_777_215.0,
+    3e9,
+    1e30,
+    f32::MIN_POSITIVE,
+    f32::MAX,
+    f32::INFINITY,
+    f32::NAN,
 ];
 
 fn specials() -> impl Iterator<Item = u64> + Clone {
@@ -33,7 +45,8 @@ fn ulps(got: u64, exact: f64) -> f64 {
 
 fn assert_within(limit: f64, node: Node, inputs: &[Vec<u64>], exact: impl Fn(f64, f64) -> f64) {
     let results = ROOMY.apply(node, F32, inputs);
-    let arguments = |i: usize| (decode(F32, inputs[0][i]), decode(F32, inputs[inputs.len() - 1][i]));
+    let arguments =
+        |i: usize| (decode(F32, inputs[0][i]), decode(F32, inputs[inputs.len() - 1][i]));
     let errors = results.iter().enumerate().map(|(i, &got)| {
         let (a, b) = arguments(i);
         // A subnormal argument may be flushed too.
@@ -42,7 +55,10 @@ fn assert_within(limit: f64, node: Node, inputs: &[Vec<u64>], exact: impl Fn(f64
     });
     let (error, worst) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
     let (a, b) = arguments(worst);
-    let report = format!("{node:?}: {error:.2} ulp at {a:e}, {b:e}, giving {:e}", decode(F32, results[worst]));
+    let report = format!(
+        "{node:?}: {error:.2} ulp at {a:e}, {b:e}, giving {:e}",
+        decode(F32, results[worst])
+    );
     println!("{report}");
     assert!(error <= limit, "{report}");
 }
@@ -78,7 +94,8 @@ fn log1p() {
 
 #[test]
 fn sin_and_cos() {
-    let mut zeros: Vec<f64> = (1..20_000).map(|n| f64::from(n) * std::f64::consts::FRAC_PI_2).collect();
+    let mut zeros: Vec<f64> =
+        (1..20_000).map(|n| f64::from(n) * std::f64::consts::FRAC_PI_2).collect();
     // The float that is nearest to a multiple of a quarter turn.
     zeros.push(16_367_173.0 * 2f64.powi(72));
     sweep(Unary::Sin, 3.0, 7000.0, &zeros, f64::sin);
@@ -106,7 +123,8 @@ fn pairs(mut draw: impl FnMut(&mut Random) -> (f64, f64)) -> [Vec<u64>; 2] {
     let mut pairs: Vec<_> = specials().flat_map(|a| specials().map(move |b| (a, b))).collect();
     for _ in 0..1 << 18 {
         let (a, b) = draw(&mut random);
-        pairs.extend([(encode(F32, a), encode(F32, b)), (random.bits() >> 32, random.bits() >> 32)]);
+        pairs
+            .extend([(encode(F32, a), encode(F32, b)), (random.bits() >> 32, random.bits() >> 32)]);
     }
     <(Vec<_>, Vec<_>)>::from_iter(pairs).into()
 }

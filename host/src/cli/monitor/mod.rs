@@ -1,0 +1,75 @@
+//! `registry-host monitor`.
+
+mod prometheus;
+mod view;
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use clap::Args;
+
+use super::Context;
+use super::failure::{Failure, Outcome};
+use crate::Monitor;
+
+#[derive(Args)]
+pub(super) struct Watch {
+    /// Milliseconds between samples
+    #[arg(long, value_name = "MS", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
+    interval: u64,
+    /// Stop after this many samples
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Which devices to watch: any selector
+    #[arg(long, short, value_name = "SELECTOR", default_value = "all")]
+    device: String,
+    /// Print one sample as Prometheus text, or keep replacing FILE for a textfile collector
+    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    prometheus: Option<Option<PathBuf>>,
+}
+
+impl Watch {
+    pub(super) fn run(self, context: &mut Context) -> Outcome {
+        let mut monitor = Monitor::new(&context.registry, &self.device)?;
+        let once = matches!(self.prometheus, Some(None)).then_some(1);
+        let (mut history, mut began) = (VecDeque::new(), Instant::now());
+        for number in 0..self.count.or(once).unwrap_or(u64::MAX) {
+            if context.out.is_closed() {
+                break;
+            }
+            if number > 0 {
+                std::thread::sleep(
+                    Duration::from_millis(self.interval).saturating_sub(began.elapsed()),
+                );
+            }
+            began = Instant::now();
+            let sample = monitor.sample();
+            match &self.prometheus {
+                Some(Some(path)) => replace(path, &prometheus::text(&sample)).map_err(|error| {
+                    Failure::failed(format!("can't write {}: {error}", path.display()))
+                })?,
+                Some(None) => context.out.raw(&prometheus::text(&sample)),
+                None if context.json => {
+                    context.out.line(serde_json::to_string(&sample).map_err(Failure::failed)?)
+                }
+                None => {
+                    if history.len() == view::HISTORY {
+                        history.pop_front();
+                    }
+                    history.push_back(sample);
+                    view::draw(&mut context.out, history.make_contiguous());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A collector may read at any moment, so it must never see half a file.
+fn replace(path: &Path, text: &str) -> std::io::Result<()> {
+    let mut file = crate::files::temporary_for(path)?;
+    file.write_all(text.as_bytes())?;
+    file.persist(path).map(drop).map_err(|failed| failed.error)
+}

@@ -1,0 +1,91 @@
+//! Watching devices.
+
+mod sampler;
+mod source;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use registry_core::Reason;
+use registry_core::ext::Metrics;
+pub use sampler::Sampler;
+use serde::{Deserialize, Serialize};
+use source::Watched;
+
+use crate::device::WeakDevice;
+use crate::{Device, Query, Registry, Result};
+
+/// Reads the memory, load, temperature and power of physical devices.
+///
+/// It opens no device and makes no context. Each device is read in a worker, as it was probed, so
+/// a driver that crashes or hangs gives a reading with an error, and is tried again at the next.
+///
+/// ```
+/// let registry = registry_host::Registry::new();
+/// let sample = registry_host::Monitor::new(&registry, "cpu")?.sample();
+/// assert_eq!(sample.devices[0].id, "cpu:0");
+/// # Ok::<(), registry_host::Error>(())
+/// ```
+pub struct Monitor {
+    watched: Vec<Watched>,
+    tracked: Vec<WeakDevice>,
+}
+
+/// The devices at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sample {
+    /// When it was taken, in seconds since 1970.
+    pub time: f64,
+    /// One reading for each physical device.
+    pub devices: Vec<Reading>,
+}
+
+/// One physical device at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reading {
+    /// The id of its first route.
+    pub id: String,
+    /// Its UUID.
+    pub uid: Option<String>,
+    /// Its name.
+    pub name: Option<String>,
+    /// Its figures. The pool's are known only for devices given to [`Monitor::track`].
+    #[serde(flatten)]
+    pub metrics: Metrics,
+    /// Why it could not be read this time.
+    pub error: Option<Reason>,
+}
+
+impl Monitor {
+    /// Watches the physical device behind each ready route that meets the query, such as `all`.
+    pub fn new(registry: &Registry, query: impl Into<Query>) -> Result<Self> {
+        let entries = registry.select_all(query)?;
+        Ok(Self { watched: Watched::group(&registry.snapshot(), entries), tracked: Vec::new() })
+    }
+
+    /// Adds what an open device knows to its physical device's readings: the use and peak of its
+    /// buffer pool, and a PJRT client's memory statistics. This doesn't keep the device open.
+    pub fn track(&mut self, device: &Device) {
+        self.tracked.retain(|known| known.upgrade().is_some_and(|known| known != *device));
+        self.tracked.push(device.downgrade());
+    }
+
+    /// Reads every device now, side by side.
+    pub fn sample(&mut self) -> Sample {
+        let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+        let open: Vec<Device> = self.tracked.iter().filter_map(WeakDevice::upgrade).collect();
+        let devices = std::thread::scope(|scope| {
+            let threads: Vec<_> = self
+                .watched
+                .iter_mut()
+                .map(|watched| scope.spawn(|| watched.read(&open)))
+                .collect();
+            let join = |thread: std::thread::ScopedJoinHandle<'_, Reading>| {
+                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
+            threads.into_iter().map(join).collect()
+        });
+        Sample { time, devices }
+    }
+}
