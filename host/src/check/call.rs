@@ -171,7 +171,18 @@ impl Call {
     }
 
     pub fn tolerance(&self) -> Tolerance {
-        if self.settings.flag("tf32") { Tolerance::TF32 } else { Tolerance::of(self.op) }
+        if self.settings.flag("tf32") {
+            return Tolerance::TF32;
+        }
+        let usual = Tolerance::of(self.op);
+        match &self.inputs[..] {
+            // Matrix units truncate as they add in f32, so their error grows with the inner length.
+            [a, _] if self.op == "matmul" && matches!(a.dtype, DType::F16 | DType::BF16) => {
+                let inner = a.shape.iter().rev().nth(self.settings.flag("transpose_a").into());
+                Tolerance::new(usual.units + inner.map_or(0.0, |&inner| inner as f64 / 4.0))
+            }
+            _ => usual,
+        }
     }
 
     fn compare(&self, inputs: &[Array], actual: &[Array]) -> Outcome {

@@ -35,10 +35,16 @@ impl Pending {
         if !is("npy") && !is("safetensors") {
             return Err(file_error(path, "an output's name must end in .npy or .safetensors"));
         }
-        let destination = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let destination = path.canonicalize().or_else(|_| std::path::absolute(path));
+        let destination = destination.map_err(|error| file_error(path, error))?;
         let file = temporary_for(&destination)
             .map_err(|error| file_error(path, format!("can't be written: {error}")))?;
         Ok(Self { path: path.to_owned(), destination, is_npy: is("npy"), file })
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn replaces(&self, other: &Self) -> bool {
+        self.destination == other.destination
     }
 
     pub fn write(&mut self, tensors: &[(&str, &Tensor)]) -> Result<()> {

@@ -218,7 +218,7 @@ impl<'a> Call<'a> {
         match self.attr(name) {
             Some(Attr::Text(text)) => Ok(text.clone()),
             Some(Attr::Int(value)) => Ok(value.to_string()),
-            Some(Attr::Float(value)) => Ok(value.to_string()),
+            Some(Attr::Float(value)) => Ok(value.to_string().to_lowercase()),
             _ => Err(self.wrong(name, "text")),
         }
     }

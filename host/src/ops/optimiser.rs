@@ -29,6 +29,10 @@ fn adamw_step(call: &Call<'_>) -> Result<Vec<Val>> {
     }
     let wide = param.dtype.widened();
     let scalar = |value: f64| call.scalar(wide, value);
+    for name in ["lr", "eps", "weight_decay"].into_iter().filter(|name| call.tensor(name).is_none())
+    {
+        call.float_where(name, "0 or more", |value| value >= 0.0)?;
+    }
     let beta = |name| {
         call.float_where(name, "from 0 up to but not including 1", |beta| {
             (0.0..1.0).contains(&beta)

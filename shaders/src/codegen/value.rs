@@ -109,6 +109,7 @@ pub(crate) fn binary(op: Binary, dtype: DType, a: &str, b: &str) -> Result<Strin
         Binary::Add => infix("+"),
         Binary::Sub => infix("-"),
         Binary::Mul => infix("*"),
+        Binary::Div if dtype == DType::F32 => format!("div_f32({a}, {b})"),
         Binary::Div if float => infix("/"),
         Binary::Div => or_zero("/"),
         // Some drivers get the sign of `%` wrong for negative operands.

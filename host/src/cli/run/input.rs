@@ -13,6 +13,7 @@ pub(super) struct Input {
     origin: Origin,
     /// The dtype to load it as, unless the file's own is not one that tensors have.
     dtype: Option<DType>,
+    is_indices: bool,
 }
 
 enum Origin {
@@ -27,10 +28,11 @@ impl Input {
             Some("mask?") => own != Some(DType::Bool),
             role => !role.is_some_and(|role| NOT_DATA.contains(&role)),
         };
+        let is_indices = matches!(role, Some("indices" | "targets"));
         if !Path::new(text).exists() && Literal::looks_like(text) {
             let literal = Literal::parse(text)?;
             let dtype = cast.filter(|_| is_data(Some(literal.dtype))).unwrap_or(literal.dtype);
-            return Ok(Self { origin: Origin::Literal(literal), dtype: Some(dtype) });
+            return Ok(Self { origin: Origin::Literal(literal), dtype: Some(dtype), is_indices });
         }
         let (path, name) = split_name(text);
         let mut file = TensorFile::open(path)?;
@@ -41,15 +43,20 @@ impl Input {
             Some(_) => own.or(Some(DType::I32)),
             None => own,
         };
-        Ok(Self { origin: Origin::File(Box::new(file), name.to_owned()), dtype })
+        Ok(Self { origin: Origin::File(Box::new(file), name.to_owned()), dtype, is_indices })
     }
 
+    /// The dtype that a device needs for it.
     pub fn dtype(&self) -> Option<DType> {
-        self.dtype
+        self.dtype.filter(|_| !self.is_indices)
     }
 
     pub fn load(&mut self, device: &Device) -> Result<Tensor> {
-        match (&mut self.origin, self.dtype) {
+        // NumPy's indices are i64. Saturating keeps one that is out of range so.
+        let narrow = self.is_indices
+            && self.dtype == Some(DType::I64)
+            && device.require(DType::I64).is_err();
+        match (&mut self.origin, if narrow { Some(DType::I32) } else { self.dtype }) {
             (Origin::Literal(literal), dtype) => {
                 literal.upload(device, dtype.unwrap_or(literal.dtype))
             }

@@ -22,7 +22,9 @@ fn split_dtype(text: &str) -> (Option<DType>, &str) {
 
 impl Literal {
     pub fn looks_like(text: &str) -> bool {
-        split_dtype(text).0.is_some() || text.contains('[') || text.trim().parse::<f64>().is_ok()
+        split_dtype(text).0.is_some()
+            || text.trim_start().starts_with('[')
+            || text.trim().parse::<f64>().is_ok()
     }
 
     pub fn parse(text: &str) -> Result<Self> {
@@ -80,8 +82,13 @@ impl Literal {
 
     /// The bits of each element as `dtype`.
     pub fn bits(&self, dtype: DType) -> impl Iterator<Item = u64> {
-        let from = if self.dtype.is_float() { DType::F64 } else { DType::I64 };
-        self.wide.iter().map(move |&bits| cast(from, dtype, bits))
+        let floats = self.dtype.is_float();
+        self.wide.iter().map(move |&bits| match dtype {
+            _ if floats => cast(DType::F64, dtype, bits),
+            DType::I64 => bits,
+            // Through f64, so that integers saturate as a file's do.
+            _ => cast(DType::F64, dtype, (bits as i64 as f64).to_bits()),
+        })
     }
 
     pub fn upload(&self, device: &Device, dtype: DType) -> Result<Tensor> {

@@ -69,6 +69,14 @@ impl Run {
         let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
         let mut files =
             self.outputs.iter().map(|path| Pending::create(path)).collect::<Result<Vec<_>>>()?;
+        if let Some(twice) =
+            (1..files.len()).find(|&at| files[..at].iter().any(|file| file.replaces(&files[at])))
+        {
+            return Err(Failure::usage(format!(
+                "-o names {} twice",
+                self.outputs[twice].display()
+            )));
+        }
         let (device, results) =
             self.compute(context, &mut inputs).map_err(|error| match error {
                 Error::MissingDType { device, dtype } => Failure::usage(format!(
@@ -101,50 +109,45 @@ impl Run {
     }
 
     /// Runs the op on the device asked for. Where that is `auto`, a device that declines the op
-    /// gives way to the next, and says so.
+    /// gives way to the next backend, and says so.
     fn compute(&self, context: &Context, inputs: &mut [Input]) -> Result<(Device, Vec<Tensor>)> {
         let auto = self
             .device
             .device
             .as_deref()
             .is_none_or(|selector| selector.eq_ignore_ascii_case("auto"));
-        let mut declined: Vec<(String, Error)> = Vec::new();
+        let mut query = self.device.query();
+        if auto
+            && std::env::var_os("REGISTRY_HOST_DEVICE").is_none_or(|selector| selector.is_empty())
+        {
+            query = inputs
+                .iter()
+                .filter_map(Input::dtype)
+                .fold(query, |query, dtype| query.dtype(dtype));
+        }
+        let mut device = context.registry.open_with(query.clone(), &self.device.options())?;
+        let (mut tried, mut first_refusal) = (Vec::new(), None);
         loop {
-            let mut query = self.device.query();
-            if auto
-                && std::env::var_os("REGISTRY_HOST_DEVICE")
-                    .is_none_or(|selector| selector.is_empty())
-            {
-                query = inputs
-                    .iter()
-                    .filter_map(Input::dtype)
-                    .fold(query, |query, dtype| query.dtype(dtype));
-            }
-            if !declined.is_empty() {
-                let tried: Vec<String> = declined.iter().map(|(id, _)| id.clone()).collect();
-                query = query.policy(move |entry| (!tried.contains(&entry.id)).then_some(0));
-            }
-            let device = match (
-                context.registry.open_with(query, &self.device.options()),
-                declined.last(),
-            ) {
-                (Ok(device), None) => device,
-                (Ok(device), Some((_, why))) => {
-                    log::warn!("using {}, since {why}", device.id());
-                    device
-                }
-                (Err(_), Some((_, why))) => return Err(why.clone()),
-                (Err(error), None) => return Err(error),
-            };
-            match self.compute_on(&device, inputs) {
+            let refusal = match self.compute_on(&device, inputs) {
                 Err(error)
                     if auto
                         && matches!(error.device_error(), Some(DeviceError::Unsupported(_))) =>
                 {
-                    declined.push((device.id().to_owned(), error));
+                    first_refusal.get_or_insert(error)
                 }
-                results => return Ok((device, results?)),
-            }
+                results => {
+                    if let (Ok(_), Some(refusal)) = (&results, first_refusal) {
+                        log::warn!("using {}, as the best device declined: {refusal}", device.id());
+                    }
+                    return Ok((device, results?));
+                }
+            };
+            tried.push(device.entry().kind.clone());
+            let tried = tried.clone();
+            let untried =
+                query.clone().policy(move |entry| (!tried.contains(&entry.kind)).then_some(0));
+            let next = context.registry.open_explained(untried, &self.device.options());
+            device = next.map_err(|_| refusal.clone())?.0;
         }
     }
 

@@ -79,6 +79,8 @@ impl Elements {
     /// The block of this `shape` that is number `block` among those like it.
     fn json(&self, shape: &[usize], block: usize) -> Value {
         match shape.split_first() {
+            // The other axes of an empty tensor may be of any length.
+            _ if shape.contains(&0) => json!([]),
             Some((&extent, inner)) => {
                 (0..extent).map(|row| self.json(inner, block * extent + row)).collect()
             }
@@ -91,8 +93,11 @@ impl Elements {
 
     fn text(&self, shape: &[usize], block: usize, indent: usize, shortened: bool) -> String {
         let Some((&extent, inner)) = shape.split_first() else { return self.word(block) };
+        if shape.contains(&0) {
+            return format!("[] of shape {shape:?}");
+        }
         let row = |row| self.text(inner, block * extent + row, indent + 1, shortened);
-        let rows: Vec<String> = if extent > 2 * ENDS && (shortened || extent > MOST_SHOWN) {
+        let rows: Vec<String> = if extent > 2 * ENDS && shortened {
             (0..ENDS)
                 .map(row)
                 .chain(["...".to_owned()])

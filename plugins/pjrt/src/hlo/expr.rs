@@ -62,6 +62,8 @@ fn unary(op: Unary, x: Value<'_>) -> Value<'_> {
     match op {
         Unary::Neg if unsigned => x.int(0) - x,
         Unary::Abs if unsigned => x,
+        // Fused into an integer maximum, XLA's code for Hopper GPUs loses the change of sign.
+        Unary::Abs if x.dtype().is_int() => x.unary("abs").unary("optimization_barrier"),
         Unary::Neg => -x,
         Unary::Abs => x.unary("abs"),
         Unary::Not => !x,

@@ -99,3 +99,9 @@ fn scale_f32(x: f32, n: i32) -> f32 {
     let part = whole >> 1u;
     return opaque(x * power_of_two(part)) * power_of_two(whole - part);
 }
+
+// WGSL promises nothing for a divisor above 2^126, whose reciprocal a GPU may flush to zero.
+fn div_f32(a: f32, b: f32) -> f32 {
+    let scale = select(1.0, 0.25, abs(b) > 0x1p125f);
+    return (a * scale) / (b * scale);
+}

@@ -23,3 +23,7 @@ fn f32_to_f16(x: f32) -> u32 {
 fn less_square(x: f32, a: f32) -> f32 {
     return fma(-a, a, x);
 }
+
+fn div_f32(a: f32, b: f32) -> f32 {
+    return a / b;
+}
