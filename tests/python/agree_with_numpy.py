@@ -20,7 +20,9 @@ def gelu(x):
     # NumPy has no erfc. This is Simpson's rule on the normal density, from a table of exact values.
     grid = np.round(x * 64) / 64
     known, where = np.unique(grid, return_inverse=True)
-    base = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in known])[where].reshape(x.shape)
+    base = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in known])[where].reshape(
+        x.shape
+    )
     density = [np.exp(-at * at / 2) / math.sqrt(2 * math.pi) for at in (grid, (grid + x) / 2, x)]
     result = x * (base + (x - grid) / 6 * (density[0] + 4 * density[1] + density[2]))
     return result, np.abs(result) * (1 + x * x)

@@ -49,9 +49,13 @@ def logits(example, devices):
             command = [example, ",".join(map(str, prompt)), "--ids", "--json", "--model", folder]
             command += ["--tokens", "128", "--device", device, "--logits", f"{folder}/logits.npy"]
             report = json.loads(subprocess.check_output(command))
-            expected = model(torch.tensor([prompt + report["tokens"]])).logits[0, len(prompt) - 1 : -1]
+            expected = model(torch.tensor([prompt + report["tokens"]])).logits[
+                0, len(prompt) - 1 : -1
+            ]
             error = np.abs(np.load(f"{folder}/logits.npy") - expected.numpy()).max()
-            print(f"{report['device']}: worst error {error:.1e}, {report['tokens_per_second']:.0f} tokens/s")
+            print(
+                f"{report['device']}: worst error {error:.1e}, {report['tokens_per_second']:.0f} tokens/s"
+            )
             assert error < 1e-4
 
 

@@ -1,6 +1,6 @@
 """Feeds `registry-host run` files as NumPy and safetensors save them, and damaged ones.
 
-    python3 saved_files.py registry-host run --device cpu
+python3 saved_files.py registry-host run --device cpu
 """
 
 import io
@@ -51,7 +51,9 @@ def saved(name, contents):
 
 
 def good_files():
-    arrays = [BASE.astype(order + code) for code in ("f2", "f4", "f8", "i4", "i8", "u4") for order in "<>"]
+    arrays = [
+        BASE.astype(order + code) for code in ("f2", "f4", "f8", "i4", "i8", "u4") for order in "<>"
+    ]
     arrays += [BASE.astype("u1"), BASE % 3 == 0, np.asfortranarray(BASE.astype(">f4"))]
     arrays += [np.array(2.5), np.zeros((0, 3), "f4"), np.array([np.nan, -np.inf, 2**53 - 1])]
     for array in [*arrays, np.array([2**62 + 1, -(2**63)])]:

@@ -76,10 +76,14 @@ pub fn example(name: &str) -> PathBuf {
     if library.exists() { library } else { examples.join(format!("{name}{EXE_SUFFIX}")) }
 }
 
-/// An example of the host, built with only these features.
-pub fn host_example(name: &str, features: &str) -> PathBuf {
-    let package = ["-p", "registry-host", "--no-default-features"];
-    cargo_build(&[&package[..], &["--features", features, "--example", name]].concat());
+/// An example program of the host.
+pub fn host_example(name: &str) -> PathBuf {
+    example_of(&["-p", "registry-host", "--no-default-features", "--features", "cli"], name)
+}
+
+/// An example program of the package that these arguments of cargo select.
+pub fn example_of(package: &[&str], name: &str) -> PathBuf {
+    build(&[package, &["--example", name]].concat());
     profile_dir().join("examples").join(format!("{name}{EXE_SUFFIX}"))
 }
 

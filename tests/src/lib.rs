@@ -8,7 +8,9 @@ mod pjrt;
 pub mod processes;
 mod vulkan;
 
-pub use artifacts::{binary, c_library, dependency, example, host_example, plugin, repository};
+pub use artifacts::{
+    binary, c_library, dependency, example, example_of, host_example, plugin, repository,
+};
 pub use machine::{Machine, Run, entry};
 pub use nvidia::NvidiaDriver;
 pub use outside::build_outside;

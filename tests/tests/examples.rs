@@ -8,7 +8,7 @@ use serde_json::Value;
 
 /// A command of an example, which finds the machine's plugins.
 fn example(machine: &Machine, name: &str) -> std::process::Command {
-    let mut command = machine.program(host_example(name, "cli"));
+    let mut command = machine.program(host_example(name));
     command.env("REGISTRY_HOST_PLUGIN_PATH", machine.plugin_dir());
     command
 }
@@ -18,7 +18,7 @@ fn model() -> &'static PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
         let cache = repository().join(".deps/models");
-        let mut fetch = std::process::Command::new(host_example("gpt2", "cli"));
+        let mut fetch = std::process::Command::new(host_example("gpt2"));
         Run::of(fetch.env("XDG_CACHE_HOME", &cache).args(["--tokens", "0", "--device", "cpu"]))
             .exits(0);
         cache.join("registry-host/distilbert--distilgpt2")

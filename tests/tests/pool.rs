@@ -125,7 +125,7 @@ fn a_lost_members_shard_runs_again_and_the_caller_is_told() -> Result<()> {
 /// The weights that the example reaches, killing `victim`'s worker part of the way.
 fn train(devices: &[&str], victim: Option<&str>) -> Vec<f32> {
     let machine = Machine::new().with_lavapipe().with_cpu_pjrt();
-    let mut example = machine.program(host_example("train_pool", "cli"));
+    let mut example = machine.program(host_example("train_pool"));
     example.env("REGISTRY_HOST_PLUGIN_PATH", machine.plugin_dir()).args(devices).args([
         "--steps",
         "60",

@@ -39,7 +39,7 @@ pub(crate) fn open(
     options: &OpenOptions,
     prober: &Prober,
 ) -> Result<(DeviceHandle, Option<u32>), Reason> {
-    let program = prober.programs.serving(&route.origin).ok_or_else(|| no_worker(&route.origin))?;
+    let program = prober.programs.hosting(&route.origin).ok_or_else(|| no_worker(&route.origin))?;
     let request = Request::Open {
         route: route.clone().into(),
         memory_limit: options.memory_limit,

@@ -36,6 +36,13 @@ impl Programs {
             }
         }
     }
+
+    /// The program that can host a device of this backend. Every worker has the CPU backend.
+    pub(crate) fn hosting(&self, origin: &Origin) -> Option<PathBuf> {
+        let is_cpu = matches!(origin, Origin::Linked(kind) if kind == crate::linked::CPU);
+        let other = self.configured.as_ref().or(self.installed.as_ref());
+        self.serving(origin).or_else(|| other.filter(|_| is_cpu).cloned())
+    }
 }
 
 fn this_program() -> Option<PathBuf> {

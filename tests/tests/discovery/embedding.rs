@@ -155,7 +155,7 @@ fn a_driver_that_has_crashed_is_never_started_in_the_application() {
 #[test]
 fn the_hand_off_example_opens_the_chosen_adapter_with_its_own_wgpu() {
     let machine = machine().with_lavapipe();
-    let hand_off = registry_tests::host_example("hand_off", "wgpu");
+    let hand_off = registry_tests::example_of(&["-p", "registry-backend-wgpu"], "hand_off");
     let run = Run::of(machine.program(&hand_off).arg("wgpu:0")).exits(0);
     assert!(
         run.stdout.contains("chose wgpu:0") && run.stdout.contains("opened llvmpipe"),
