@@ -53,9 +53,8 @@ def logits(example, devices):
                 0, len(prompt) - 1 : -1
             ]
             error = np.abs(np.load(f"{folder}/logits.npy") - expected.numpy()).max()
-            print(
-                f"{report['device']}: worst error {error:.1e}, {report['tokens_per_second']:.0f} tokens/s"
-            )
+            speed = report["tokens_per_second"]
+            print(f"{report['device']}: worst error {error:.1e}, {speed:.0f} tokens/s")
             assert error < 1e-4
 
 

@@ -166,7 +166,10 @@ impl Device {
         }
         let plan = match self.0.plans.get(&key) {
             Some(plan) => plan,
-            None => self.0.plans.insert(&key, self.plan(request, &operands, &buffers, state)?),
+            None => {
+                let plan = self.plan(request, &operands, &buffers, state);
+                self.0.plans.insert(&key, plan.map_err(|error| self.name_refused(request, error))?)
+            }
         };
         plan.run(self, &buffers)
     }
@@ -196,6 +199,17 @@ impl Device {
         }
         Val::check_state(request.name(), &operands[..state], &outputs)?;
         Plan::new(self, builder.finish(), outputs, Vec::new())
+    }
+
+    /// A backend declines a step of a decomposition, which the caller never asked for by name.
+    #[cold]
+    fn name_refused(&self, request: Request<'_>, error: Error) -> Error {
+        match (request, error.device_error()) {
+            (Request::Library(op, _), Some(DeviceError::Unsupported(why))) => {
+                self.error(DeviceError::Unsupported(format!("can't run `{}`: {why}", op.name())))
+            }
+            _ => error,
+        }
     }
 
     #[cold]
