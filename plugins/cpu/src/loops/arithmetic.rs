@@ -3,7 +3,7 @@
 use registry_core::DType::{self, Bool, F32, F64, I32, I64, U32};
 use registry_core::expr::{Binary, Unary};
 
-use super::{Loop, Number, has_fma, math};
+use super::{Loop, Number, has_fma, math, vectorised};
 
 macro_rules! rounding_and_sign {
     ($op:expr, $t:ty) => {
@@ -64,7 +64,8 @@ macro_rules! periodic {
 
 fn redo_large_angles(arch: pulp::Arch, out: &mut [f32], angles: &[f32], exact: fn(f64) -> f64) {
     let is_large = |angle: f32| angle.abs() > math::LARGEST_ANGLE;
-    let any_large = arch.dispatch(
+    let any_large = vectorised(
+        arch,
         #[inline(always)]
         || angles.iter().fold(false, |any, &angle| any | is_large(angle)),
     );

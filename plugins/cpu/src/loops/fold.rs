@@ -3,7 +3,7 @@
 use pulp::Arch;
 use registry_core::{DType, Reducer};
 
-use super::Number;
+use super::{Number, vectorised};
 use crate::memory::Address;
 
 /// Enough independent totals to hide the latency of an add in the widest registers.
@@ -118,7 +118,8 @@ unsafe fn rows<T: Number, const REDUCER: u8>(
 ) {
     // SAFETY: the caller's promise.
     let (totals, tile) = unsafe { (totals.slice_mut::<T>(rows), tile.slice(rows * columns)) };
-    arch.dispatch(
+    vectorised(
+        arch,
         #[inline(always)]
         || {
             for (total, row) in totals.iter_mut().zip(tile.chunks_exact(columns)) {
@@ -146,7 +147,8 @@ unsafe fn columns<T: Number, const REDUCER: u8>(
         totals.copy_from_slice(&tile[..columns]);
         tile = &tile[columns..];
     }
-    arch.dispatch(
+    vectorised(
+        arch,
         #[inline(always)]
         || {
             for row in tile.chunks_exact(columns) {

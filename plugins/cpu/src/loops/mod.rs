@@ -8,7 +8,7 @@ macro_rules! each {
     };
     (|$($arg:ident: $type:ty),+| -> $out:ty $body:block) => {
         $crate::loops::Loop(|arch, io| {
-            arch.dispatch(#[inline(always)] move || each!(@loop io, $($arg: $type),+ => $out, $body))
+            $crate::loops::vectorised(arch, #[inline(always)] move || each!(@loop io, $($arg: $type),+ => $out, $body))
         })
     };
     (@loop $io:ident, $($arg:ident: $type:ty),+ => $out:ty, $body:block) => {{
@@ -66,4 +66,13 @@ impl Loop {
 /// Without the instruction, `mul_add` is a slow call, and [`math`] is no gain.
 fn has_fma() -> bool {
     !matches!(Arch::new(), Arch::Scalar)
+}
+
+/// Runs an `#[inline(always)]` closure with the best instructions of `arch`.
+///
+/// The bound makes the closure `FnOnce`. One inferred to be `FnMut` is called through a shim that
+/// isn't always inlined, and its body is then compiled with no SIMD and no FMA.
+#[inline(always)]
+fn vectorised<R>(arch: Arch, work: impl FnOnce() -> R) -> R {
+    arch.dispatch(work)
 }

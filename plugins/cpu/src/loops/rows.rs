@@ -3,7 +3,7 @@
 use pulp::Arch;
 
 use super::fold::fold_slice;
-use super::{Number, has_fma, math};
+use super::{Number, has_fma, math, vectorised};
 
 /// Sums are in `f32` within a block, and in `f64` across blocks.
 const BLOCK: usize = 1024;
@@ -12,7 +12,8 @@ const LANES: usize = 16;
 /// `out` gets the softmax of each row of `len` values, or its logarithm.
 pub fn softmax(arch: Arch, values: &[f32], out: &mut [f32], len: usize, log: bool) {
     let vector_exp = has_fma();
-    arch.dispatch(
+    vectorised(
+        arch,
         #[inline(always)]
         || {
             for (row, out) in values.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
@@ -83,7 +84,8 @@ pub fn norm(
     eps: f64,
 ) {
     let len = weight.len();
-    arch.dispatch(
+    vectorised(
+        arch,
         #[inline(always)]
         || {
             for (row, out) in values.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
