@@ -12,6 +12,8 @@ from .timing import median_seconds
 def seconds(shapes: Shapes) -> float:
     # JAX reads this as it starts, and would otherwise take most of the GPU's memory.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    # It would also take our PJRT library in place of the one that it was built for.
+    os.environ.pop("PJRT_NAMES_AND_LIBRARY_PATHS", None)
     import jax
 
     def mlp(x: Any, expand: Any, contract: Any) -> Any:

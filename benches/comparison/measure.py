@@ -36,7 +36,9 @@ def _failing(results: list[Result]) -> Iterator[None]:
         yield
     except Exception as error:
         for result in results:
-            result.failure = result.failure or f"{type(error).__name__}: {error}"
+            result.failure = (
+                result.failure or " ".join(f"{type(error).__name__}: {error}".split())[:500]
+            )
 
 
 def _progress(text: str) -> None:
