@@ -94,7 +94,6 @@ impl Scripted {
         Ok(())
     }
 
-    #[expect(clippy::zombie_processes, reason = "the host must clean up after it")]
     fn start_a_child(&self) {
         self.note(&format!("child {}", Command::new("sleep").arg("600").spawn().unwrap().id()));
     }

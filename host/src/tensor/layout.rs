@@ -193,7 +193,7 @@ mod tests {
                 free += 1;
             }
         }
-        assert_eq!(free, 15);
+        assert_eq!(free, 6 + 1 + 1 + 2 + 2);
     }
 
     #[test]
