@@ -22,6 +22,8 @@ pub type Outputs = SmallVec<[Tensor; 1]>;
 
 /// The most dispatches in one call of `submit`.
 const BATCH: usize = 1024;
+/// No device holds a buffer of 16 TiB, so no backend is asked to plan for one.
+const BEYOND_ANY_MEMORY: u64 = 1 << 44;
 
 pub struct Plan {
     /// Buffers are numbered in this order: the caller's, `result_slots`, `scratch_slots`.
@@ -52,6 +54,11 @@ impl Plan {
         let kept: Vec<_> = state.iter().chain(&results).map(|val| val.value).collect();
         fuse(&mut program, &kept);
         let mut schedule = schedule(&mut program, state, &mut results);
+
+        let sizes = schedule.slots.iter().map(|slot| (slot.len * slot.dtype.size()) as u64);
+        if let Some(requested) = sizes.max().filter(|&bytes| bytes >= BEYOND_ANY_MEMORY) {
+            return Err(device.error(DeviceError::OutOfMemory { requested, free: None }));
+        }
 
         let mut kernels = Vec::new();
         let mut known = FxHashMap::default();

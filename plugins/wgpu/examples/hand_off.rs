@@ -12,7 +12,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     registry_host::worker_entry();
     let selector = std::env::args().nth(1).unwrap_or_else(|| "gpu".to_owned());
     // The probes ran in child processes, so no driver has started in this one.
-    let choice = Registry::new().select(selector).map_err(|error| error.to_string())?;
+    let registry = Registry::builder().user_environment(true).build();
+    let choice = registry.select(selector).map_err(|error| error.to_string())?;
     println!("chose {}: {}", choice.entry.id, choice.reason);
 
     let identity = choice.entry.identity();

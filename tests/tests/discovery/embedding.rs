@@ -155,6 +155,8 @@ fn a_driver_that_has_crashed_is_never_started_in_the_application() {
 #[test]
 fn the_hand_off_example_opens_the_chosen_adapter_with_its_own_wgpu() {
     let machine = machine().with_lavapipe();
+    let plugins = machine.plugin_dir();
+    let machine = machine.env("REGISTRY_HOST_PLUGIN_PATH", plugins);
     let hand_off = registry_tests::example_of(&["-p", "registry-backend-wgpu"], "hand_off");
     let run = Run::of(machine.program(&hand_off).arg("wgpu:0")).exits(0);
     assert!(

@@ -104,6 +104,11 @@ fn with_memory(
     if free.unwrap_or(1 << 30) < bytes {
         return Err(Problem::Lacking(format!("needs {} MiB of device memory", bytes >> 20)));
     }
+    // A case's largest buffer is about a third of what it needs.
+    let largest = entry.limits.get("max_buffer_bytes").and_then(|limit| limit.as_u64());
+    if largest.is_some_and(|largest| largest < bytes / 3) {
+        return Err(Problem::Lacking(format!("needs a buffer of {} MiB", (bytes / 3) >> 20)));
+    }
     let outcome = body(trial);
     match trial.device.trim() {
         Err(Error::Device { error: lost @ DeviceError::Lost(_), .. }) => Err(lost.into()),

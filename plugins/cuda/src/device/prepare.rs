@@ -68,10 +68,10 @@ impl Compiler {
 
     pub fn program(&self, queue: &Arc<Queue>, op: &OpSpec) -> Result<Program, DeviceError> {
         if let Some(kernel) = self.tensor_cores.as_ref().and_then(|cores| cores.kernel(op)) {
-            return self.raw(queue, kernel);
+            return self.raw(queue, kernel, false);
         }
         match op.name.as_str() {
-            "ptx" => self.raw(queue, RawKernel::of(op, &self.target, self.max_shared_bytes)?),
+            "ptx" => self.raw(queue, RawKernel::of(op, &self.target, self.max_shared_bytes)?, true),
             "wgsl" => {
                 let custom = registry_shaders::plan_custom(op, &self.target)?;
                 self.planned(queue, custom.plan, Some(custom.entry))
@@ -127,7 +127,12 @@ impl Compiler {
     }
 
     /// The program of a kernel that is PTX already, a user's or a generator's.
-    fn raw(&self, queue: &Arc<Queue>, kernel: RawKernel) -> Result<Program, DeviceError> {
+    fn raw(
+        &self,
+        queue: &Arc<Queue>,
+        kernel: RawKernel,
+        is_users: bool,
+    ) -> Result<Program, DeviceError> {
         let RawKernel { ptx, entry, geometry, params } = kernel;
         let shared_bytes = geometry.shared_bytes;
         let key = PtxKey { ptx: ptx.clone(), entry: entry.clone(), shared_bytes };
@@ -140,7 +145,9 @@ impl Compiler {
             Ok(Arc::new(function))
         })?;
         let given: Vec<usize> = params.iter().map(Param::bytes).collect();
-        if let Some(wanted) = function.parameter_sizes(&queue.enter()?)
+        // The driver tells the count only by refusing an index, which a sanitizer calls an error.
+        if is_users
+            && let Some(wanted) = function.parameter_sizes(&queue.enter()?)
             && wanted != given
         {
             return Err(DeviceError::Invalid(format!(
@@ -148,8 +155,8 @@ impl Compiler {
                  {given:?}"
             )));
         }
-        // SAFETY: the sizes were compared. Where the driver can't give them, this is what the
-        // caller of a raw PTX kernel promises.
+        // SAFETY: a generator lists its own parameters, and a user's were compared. Where the driver
+        // can't give them, this is what the caller of a raw PTX kernel promises.
         let call = unsafe { Call::new(function, geometry, params) };
         Ok(Program { scratch: Vec::new(), calls: vec![call] })
     }
