@@ -8,6 +8,16 @@ use super::value::Value;
 /// From this many multiplications, the best convolution algorithm repays the search for it.
 const WORTH_TUNING: usize = 1 << 30;
 
+/// Whether a product is a few very long sums. XLA's CPU code adds those up in order, so its error
+/// grows with their length, and that of a reduction doesn't.
+pub fn is_long_sum(op: &OpSpec) -> bool {
+    const LONGEST_IN_ORDER: usize = 1 << 16;
+    match (&op.inputs[0].shape[..], &op.inputs[1].shape[..]) {
+        (&[.., m, k], &[.., n]) => k > LONGEST_IN_ORDER && m.min(n) == 1,
+        _ => false,
+    }
+}
+
 /// Without this attribute, GPUs round `f32` operands to TF32. `HIGH` allows just that.
 fn precision(tf32: bool) -> String {
     let level = if tf32 { "HIGH" } else { "HIGHEST" };

@@ -14,7 +14,7 @@ pub fn check_claimed(op: &OpSpec) -> Result<(), DeviceError> {
     let is_input = |name| matches!(op.attrs.get(name), None | Some(Attr::Input(_)));
     let (attrs, suits): (&[&str], bool) = match (op.name.as_str(), op.inputs.len()) {
         _ if op.primitive.is_some() => (&[], true),
-        ("matmul", 2) => (&["tf32"], number && rank >= 2),
+        ("matmul", 2) => (&["tf32"], number && rank >= 2 && !linalg::is_long_sum(op)),
         ("argmax", 1) => (&["axis"], true),
         ("softmax" | "log_softmax", 1) => (&["axis"], float),
         ("layer_norm", 3) | ("rms_norm", 2) => (&["eps"], float),
