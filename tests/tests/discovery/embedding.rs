@@ -3,7 +3,7 @@
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
-use registry_host::{Isolation, OpenOptions, Registry, RegistryBuilder};
+use registry_host::{DevicePool, Isolation, OpenOptions, Registry, RegistryBuilder};
 use registry_tests::{Machine, Run, binary};
 use serde_json::json;
 
@@ -164,4 +164,25 @@ fn the_hand_off_example_opens_the_chosen_adapter_with_its_own_wgpu() {
         "{run:?}"
     );
     Run::of(machine.program(&hand_off).arg("cpu")).exits(1).complains("no adapter");
+}
+
+#[test]
+fn a_pool_of_accelerators_opens_each_card_once_by_its_best_route() {
+    let machine = machine();
+    let software = gpu(2, json!({"device_type": "software"}));
+    Plugin::install(
+        &machine,
+        "portable",
+        reporting([card(0, 1, json!({})), card(1, 2, json!({})), software]),
+    );
+    let busy = card(1, 3, unavailable("device-busy"));
+    Plugin::install(&machine, "vendor", reporting([card(0, 1, json!({"caps": ["native"]})), busy]));
+
+    let pool = DevicePool::accelerators(&registry(&machine), &OpenOptions::new()).unwrap();
+    let mut members: Vec<&str> = pool.iter().map(|device| device.id()).collect();
+    members.sort_unstable();
+    assert_eq!(members, ["portable:1", "vendor:0"]);
+    let skipped: Vec<_> =
+        pool.skipped().iter().map(|it| (it.id.as_str(), it.reason.kind())).collect();
+    assert_eq!(skipped, [("vendor:1", "device-busy")]);
 }
