@@ -52,6 +52,27 @@ lint_deps() {
     python_deps
 }
 
+portable_deps() {
+    wheel zig "to link for an older glibc" ziglang==0.15.2 cargo-zigbuild==0.24.1
+}
+
+# windows_sysroot: prints a sysroot that has this compiler's standard library for Windows.
+windows_sysroot() {
+    local triple=x86_64-pc-windows-msvc version sysroot
+    version=$(rustc --version | cut -d' ' -f2)
+    for sysroot in "$(rustc --print sysroot)" "$deps/windows-$version"; do
+        [[ -d $sysroot/lib/rustlib/$triple/lib ]] && printf '%s' "$sysroot" && return
+    done
+    if ! command -v micromamba >/dev/null; then
+        say "Rust's standard library for Windows is missing. Run this, then try again:"
+        say "    rustup target add $triple"
+        return 1
+    fi
+    say "Installing rust-std-$triple=$version into .deps/ (to type-check for Windows)"
+    micromamba create --quiet --yes --no-deps --prefix "$sysroot" --override-channels \
+        --channel conda-forge "rust-std-$triple=$version" >&2 && printf '%s' "$sysroot"
+}
+
 # system_packages NAME...: installs the Debian packages that are missing, or says how to.
 system_packages() {
     local name missing=()
@@ -71,35 +92,4 @@ system_packages() {
     say "Installing the system packages ${missing[*]}"
     apt-get update -qq >&2
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
-}
-
-# put FILE FOLDER MODE: copies a file if it differs, and never over one that is running.
-put() {
-    local to=$2/${1##*/}
-    cmp -s "$1" "$to" && return
-    install -m "$3" "$1" "$to.$$" && mv -f "$to.$$" "$to"
-}
-
-# install_to PREFIX: builds the host, with no GPU backend linked in, and the plugins.
-install_to() {
-    local kind kinds=(cuda wgpu) packages=(-p registry-host) plugins=$1/lib/registry-host/plugins
-    local suffix=so
-    [[ $OSTYPE == darwin* ]] && suffix=dylib
-    if build_deps; then
-        kinds+=(pjrt)
-    else
-        say "Leaving out the PJRT plugin: its build needs python3 with pip, or LIBCLANG_PATH and PROTOC."
-    fi
-    for kind in "${kinds[@]}"; do packages+=(-p "registry-plugin-$kind"); done
-    # Quiet once there is something built, so that a run with nothing to do prints only its results.
-    [[ -x $target/release/registry-host ]] && packages+=(--quiet)
-    cargo build --manifest-path "$root/Cargo.toml" --locked --release "${packages[@]}" \
-        --no-default-features --features registry-host/cli >&2
-    if ! (umask 022 && mkdir -p "$1/bin" "$plugins") 2>/dev/null || [[ ! -w $1/bin || ! -w $plugins ]]; then
-        say "$1 can't be written. Choose another prefix, or run:"
-        say "    scripts/install /tmp/registry-host && sudo cp -r /tmp/registry-host/. '$1'"
-        return 1
-    fi
-    put "$target/release/registry-host" "$1/bin" 755
-    for kind in "${kinds[@]}"; do put "$target/release/libregistry_$kind.$suffix" "$plugins" 644; done
 }

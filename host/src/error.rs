@@ -8,6 +8,14 @@ use registry_core::{DType, DeviceError, Reason};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What failed, on what, and where possible what to do next.
+///
+/// ```
+/// let registry = registry_host::Registry::builder().default_plugins(false).build();
+/// let error = registry.open("cuda").unwrap_err();
+/// let reason = error.reason().unwrap();
+/// assert_eq!(reason.kind(), "not-installed");
+/// assert!(reason.remedy.is_some());
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -1,4 +1,25 @@
 //! Finds what can compute on a machine, says why the rest can't, and runs kernels on it.
+//!
+//! ```
+//! // Lets this program probe drivers in child processes, where a crash does it no harm.
+//! registry_host::worker_entry();
+//! let registry = registry_host::Registry::new();
+//! let device = registry.open("auto")?;
+//! let x = device.upload(&[1.0f32, -2.0, 3.0], [3])?;
+//! assert_eq!(x.relu()?.sum()?.to_vec::<f32>()?, [4.0]);
+//! # Ok::<(), registry_host::Error>(())
+//! ```
+//!
+//! | to | start at |
+//! |---|---|
+//! | find and choose devices | [`Registry`], [`Query`], [`Report`] |
+//! | compute | [`Device`], [`Tensor`], [`Graph`], [`CustomKernel`] |
+//! | use and watch many devices | [`DevicePool`], [`Monitor`] |
+//! | link in a backend of your own | [`BackendFactory`], [`link_backend!`] |
+//!
+//! The features `cuda` and `wgpu`, which are on by default, and `pjrt` link those backends in.
+//! `files` adds tensor files, and `cli` the command. With none of them there is the CPU backend,
+//! and plugin files still load.
 
 // `inventory` names a system that this compiler does not know.
 #![allow(unexpected_cfgs)]

@@ -3,6 +3,15 @@
 use std::time::Duration;
 
 /// The options of opening a device.
+///
+/// ```
+/// use registry_host::{OpenOptions, Registry};
+///
+/// let options = OpenOptions::new().threads(1).memory_limit(1 << 20);
+/// let device = Registry::new().open_with("cpu", &options)?;
+/// assert!(device.upload(&vec![0.0f32; 1 << 20], [1 << 20]).is_err());
+/// # Ok::<(), registry_host::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct OpenOptions {

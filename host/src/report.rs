@@ -12,6 +12,15 @@ use crate::{Query, Result, Selection};
 /// Everything that can compute on a machine, and why the rest can't.
 ///
 /// A saved report loads back with serde, so a policy can be tried on someone else's machine.
+///
+/// ```
+/// use registry_host::{Registry, Report};
+///
+/// let saved = serde_json::to_string(&Registry::new().report())?;
+/// let report: Report = serde_json::from_str(&saved)?;
+/// assert_eq!(report.select("cpu")?.entry.id, "cpu:0");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]

@@ -28,6 +28,15 @@ pub(crate) fn one_line(text: &str) -> String {
     printable(text).replace('\n', " ")
 }
 
+/// `word` as one argument of a shell command.
+pub(crate) fn quoted(word: &str) -> String {
+    if word.chars().all(|c| c.is_alphanumeric() || "/-_.:".contains(c)) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
 /// A record with every string in it printable and of bounded length.
 pub(crate) fn scrubbed<T: Serialize + DeserializeOwned>(record: &T) -> serde_json::Result<T> {
     serde_json::from_value(scrub(serde_json::to_value(record)?, false))

@@ -151,15 +151,7 @@ impl Check {
         ];
         words.extend(flags.into_iter().filter_map(|(flag, given)| given.then_some(flag)));
         words.extend(plugin_flags.iter().map(String::as_str));
-        words.into_iter().map(quoted).collect::<Vec<_>>().join(" ")
-    }
-}
-
-fn quoted(word: &str) -> String {
-    if word.chars().all(|c| c.is_alphanumeric() || "/-_.:".contains(c)) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
+        words.into_iter().map(text::quoted).collect::<Vec<_>>().join(" ")
     }
 }
 

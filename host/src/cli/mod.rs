@@ -6,12 +6,14 @@
 mod args;
 mod bench;
 mod check;
+mod completions;
 mod doctor;
 mod failure;
 mod health;
 mod inspect;
 mod list;
 mod logging;
+mod man;
 mod monitor;
 mod new_plugin;
 mod ops;
@@ -67,6 +69,10 @@ enum Command {
     Monitor(monitor::Watch),
     /// Print the JSON Schema of `list --json`
     Schema(schema::Schema),
+    /// Print a script that completes this command in a shell
+    Completions(completions::Completions),
+    /// Write this command's man pages into a folder
+    Man(man::Man),
 }
 
 impl Command {
@@ -83,6 +89,8 @@ impl Command {
             Self::Bench(command) => command.run(context),
             Self::Monitor(command) => command.run(context),
             Self::Schema(command) => command.run(context),
+            Self::Completions(command) => command.run(context),
+            Self::Man(command) => command.run(context),
         }
     }
 }

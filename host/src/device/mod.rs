@@ -25,6 +25,15 @@ use crate::{Error, OpenOptions, Result};
 ///
 /// Clones share the device, and any thread may use it. It closes when the last clone and the last
 /// of its tensors are dropped. Two devices are equal if one is a clone of the other.
+///
+/// ```
+/// let device = registry_host::Registry::new().open("cpu")?;
+/// assert_eq!(device.id(), "cpu:0");
+/// let x = device.upload(&[1.0f32, -2.0], [2])?;
+/// let y = std::thread::spawn(move || x.relu()).join().unwrap()?;
+/// assert_eq!(y.to_vec::<f32>()?, [1.0, 0.0]);
+/// # Ok::<(), registry_host::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
 

@@ -9,6 +9,7 @@ use registry_core::{Cause, HostConfig, Reason};
 
 use super::{Origin, directories, inspect, permissions};
 use crate::linked::{CPU, WELL_KNOWN};
+use crate::text::quoted;
 
 /// The kind of a file that doesn't say what it is.
 pub(crate) const UNKNOWN_KIND: &str = "unknown";
@@ -155,9 +156,21 @@ pub(crate) fn kind_in_name(path: &Path) -> Option<&str> {
 fn not_installed(kind: &str, directories: &[PathBuf]) -> Reason {
     let file = format!("{DLL_PREFIX}registry_{kind}{DLL_SUFFIX}");
     let searched: Vec<_> = directories.iter().map(|path| path.display().to_string()).collect();
-    let remedy = format!(
-        "Run `scripts/install PREFIX`, or link it in: `cargo install --path host --features {kind}`."
-    );
+    let remedy = how_to_install(kind, searched.first().map(String::as_str));
     let message = format!("no plugin directory holds {file}");
     Reason::new(Cause::NotInstalled { searched }, message).remedy(remedy)
+}
+
+/// The command that builds a plugin and puts it in `directory`. After `cargo install`, the sources
+/// that this library was built from are usually still there, so it needs no checkout.
+fn how_to_install(kind: &str, directory: Option<&str>) -> String {
+    const SCRIPT: &str = "scripts/install-plugin";
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(SCRIPT);
+    let place = directory.map_or_else(|| "DIR".to_owned(), quoted);
+    let run = if script.is_file() && permissions::check(&script).is_ok() {
+        format!("Run `{} {kind} {place}`", quoted(&script.to_string_lossy()))
+    } else {
+        format!("In a checkout of registry-host, run `{SCRIPT} {kind} {place}`")
+    };
+    run + if directory.is_some() { "." } else { ", and name DIR as a plugin directory." }
 }

@@ -6,6 +6,15 @@ use std::time::Duration;
 use super::Registry;
 
 /// The settings of a [`Registry`].
+///
+/// ```
+/// let registry = registry_host::Registry::builder()
+///     .plugin_dir("/opt/acme/plugins")
+///     .timeout(std::time::Duration::from_secs(5))
+///     .require_isolation(true)
+///     .build();
+/// assert!(registry.is_available("cpu"));
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RegistryBuilder {
