@@ -26,6 +26,7 @@
 
 mod attrs;
 pub mod check;
+// For this project's own programs, and not covered by the compatibility promise.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

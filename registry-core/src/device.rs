@@ -1,5 +1,6 @@
 //! The trait of an open device.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use crate::ext::Extensions;
@@ -57,6 +58,36 @@ pub trait Device: Send + Sync + Sized + 'static {
     /// The extensions that this device has.
     fn extensions(&self) -> Extensions<Self> {
         Extensions::new()
+    }
+}
+
+/// The device of a backend that only reports devices, and whose `open` always fails.
+impl Device for Infallible {
+    type Buffer = Self;
+    type Kernel = Self;
+
+    fn alloc(&self, _: DType, _: usize) -> Result<Self, DeviceError> {
+        match *self {}
+    }
+
+    fn write(&self, _: &Self, _: usize, _: &[u8]) -> Result<(), DeviceError> {
+        match *self {}
+    }
+
+    fn read(&self, _: &Self, _: usize, _: &mut [u8]) -> Result<(), DeviceError> {
+        match *self {}
+    }
+
+    fn prepare(&self, _: &OpSpec) -> Result<Prepared<Self>, DeviceError> {
+        match *self {}
+    }
+
+    fn submit(&self, _: &[Dispatch<'_, Self>]) -> Result<(), DeviceError> {
+        match *self {}
+    }
+
+    fn wait(&self, _: Option<Duration>) -> Result<bool, DeviceError> {
+        match *self {}
     }
 }
 

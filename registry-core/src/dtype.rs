@@ -31,7 +31,8 @@ pub enum DType {
 }
 
 impl DType {
-    /// Every dtype that this release knows.
+    /// Every dtype that this release knows. A later one may add more, so a backend with kernels of
+    /// its own for each dtype should list those by name.
     pub const ALL: &'static [Self] = &[
         Self::F32,
         Self::F16,

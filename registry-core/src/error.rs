@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Why a call on an open device failed.
+/// Why a call on an open device failed. A later release may add variants, but never fields to one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[serde(tag = "kind", content = "details", rename_all = "kebab-case")]
 #[non_exhaustive]

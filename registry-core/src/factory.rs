@@ -14,7 +14,7 @@ use crate::{BackendEntry, BackendInfo, Device, Identity, Reason};
 /// factory that has never discovered anything. Carry nothing from one to the other except through
 /// the [`Driver`] and the [`Identity`]. The host never calls `open` on two threads at once.
 pub trait BackendFactory: Send + Sync + Sized + 'static {
-    /// What `open` gives.
+    /// What `open` gives: [`Infallible`](std::convert::Infallible) if it only reports devices.
     type Device: Device;
 
     /// The backend's name and version.
@@ -94,7 +94,7 @@ pub struct HostConfig {
     pub adopted_libraries: Vec<PathBuf>,
 }
 
-/// What the host hands a backend as it loads. Records of the `log` crate reach the host's logger
+/// What the host hands a backend as it loads. Records of [`log`] reach the host's logger
 /// without any set-up.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

@@ -24,16 +24,17 @@ impl BackendInfo {
     ///
     /// # Panics
     ///
-    /// Unless `kind` is 1 to 32 of `a-z`, `0-9`, `-` and `_`. In a constant, that stops the build.
+    /// Unless `kind` is 1 to 32 of `a-z`, `0-9`, `-` and `_`. This and the other setters also panic
+    /// on a control character, such as a line break. In a constant, that stops the build.
     pub const fn new(kind: &'static str, version: &'static str) -> Self {
         assert!(is_kind(kind), "a kind is 1 to 32 of a-z, 0-9, - and _");
-        Self { kind, version, description: "", adopts: "" }
+        Self { kind, version: one_line(version), description: "", adopts: "" }
     }
 
     /// Says in one line what the backend drives.
     #[must_use]
     pub const fn description(mut self, description: &'static str) -> Self {
-        self.description = description;
+        self.description = one_line(description);
         self
     }
 
@@ -41,7 +42,7 @@ impl BackendInfo {
     /// They arrive in [`HostConfig::adopted_libraries`](crate::HostConfig::adopted_libraries).
     #[must_use]
     pub const fn adopts(mut self, symbol: &'static str) -> Self {
-        self.adopts = symbol;
+        self.adopts = one_line(symbol);
         self
     }
 
@@ -49,6 +50,16 @@ impl BackendInfo {
     pub const fn kind(&self) -> &'static str {
         self.kind
     }
+}
+
+/// A line break would start another key of the section, and a zero byte would end it.
+const fn one_line(text: &'static str) -> &'static str {
+    let mut at = 0;
+    while at < text.len() {
+        assert!(!text.as_bytes()[at].is_ascii_control(), "a backend's info is text of one line");
+        at += 1;
+    }
+    text
 }
 
 const fn is_kind(kind: &str) -> bool {
@@ -135,5 +146,26 @@ impl Metadata {
             description: info.description.to_owned(),
             adopts: Some(info.adopts.to_owned()).filter(|symbol| !symbol.is_empty()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::catch_unwind;
+
+    use super::*;
+
+    #[test]
+    fn the_section_reads_back() {
+        let info = BackendInfo::new("acme", "1.0=β").description("Acme's cards").adopts("Acme");
+        assert_eq!(Metadata::parse(&metadata(&info)), Some(Metadata::of(&info)));
+    }
+
+    #[test]
+    fn no_text_can_add_a_key_to_the_section() {
+        let plain = BackendInfo::new("acme", "1.0");
+        assert!(catch_unwind(|| BackendInfo::new("acme", "1.0\nadopts=main")).is_err());
+        assert!(catch_unwind(|| plain.adopts("main\ndescription=Other")).is_err());
+        assert!(catch_unwind(|| plain.description("Cut\0short")).is_err());
     }
 }

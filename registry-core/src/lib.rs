@@ -11,6 +11,9 @@
 //!   library. It may claim any other op by name to run it faster.
 //! - **Version 1 never changes.** New abilities are named [extensions](ext), and the host works
 //!   without each of them.
+//! - **Types grow at their edges.** A `#[non_exhaustive]` struct may gain fields, such an enum may
+//!   gain variants, and a trait may gain methods that have defaults. A variant's own fields never
+//!   change, so a backend can build one with a literal.
 //! - **Cold data is text, hot data is slices.** Records and op specs cross as JSON that tolerates
 //!   unknown fields. [`Device::submit`] crosses without allocating, hashing or parsing.
 //! - **A panic stays in the plugin.** It is caught and becomes a typed error.
@@ -38,6 +41,8 @@ pub use entry::{
 pub use error::{DeviceError, Faults};
 pub use factory::{BackendFactory, Driver, HostConfig, HostServices, OpenRequest};
 pub use info::BackendInfo;
+/// The `log` crate whose records reach the host's logger, as in `registry_core::log::debug!(..)`.
+pub use log;
 pub use op::{Attr, MAX_RANK, OpSpec, OperandSpec};
 pub use primitive::{MAX_INPUTS, Place, Primitive, Reducer, UpdateMode};
 pub use reason::{Cause, Reason};

@@ -9,6 +9,8 @@ pub const MAX_INPUTS: usize = 7;
 
 /// An op that every `full` backend runs. Each has one output.
 ///
+/// Neither these variants nor their fields will ever change, so a `match` needs no wildcard.
+///
 /// The host never sends one that has no element to write, nor an operand with no elements.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

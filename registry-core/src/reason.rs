@@ -74,6 +74,9 @@ macro_rules! causes {
         $($(#[$field_doc:meta])* $field:ident: $type:ty,)*
     })*) => {
         /// The kind of a [`Reason`], with its details.
+        ///
+        /// A later release may add kinds, but never fields to one. A backend that has more to say
+        /// than these allow uses [`Other`](Self::Other).
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
         #[serde(tag = "kind", content = "details")]
@@ -82,7 +85,7 @@ macro_rules! causes {
             $($(#[$doc])* #[serde(rename = $name)] $variant {
                 $($(#[$field_doc])* #[serde(default)] $field: $type,)*
             },)*
-            /// A kind that this release doesn't know.
+            /// A backend's own kind, such as `acme.overheated`, or one from a later release.
             #[serde(untagged)]
             Other {
                 /// Its name.

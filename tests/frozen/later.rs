@@ -29,7 +29,8 @@ const ENTRIES: &str = r#"[
                 "message": "the laser is off by 3 microns", "remedy": "Tap it.", "severity": 2}},
     {"device_index": 2, "device_name": "Later",
      "status": {"state": "unavailable", "kind": "driver-not-ready", "details": {"code": 7, "eta": 5},
-                "message": "it is warming up", "remedy": "Wait."}}
+                "message": "it is warming up", "remedy": "Wait."}},
+    {"device_index": 3, "device_name": "Later", "status": {"state": "hibernating", "until": 9}}
 ]"#;
 
 const KERNEL_INFO: &str = r#"{"any_layout": true, "registers": 12}"#;

@@ -1,11 +1,10 @@
 //! A backend that reports a large GPU and runs nothing on it.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use registry_core::{
-    BackendEntry, BackendFactory, BackendInfo, Cause, DType, Device, DeviceError, DeviceType,
-    Dispatch, Driver, Execution, HostServices, OpSpec, OpenRequest, Prepared, Reason,
+    BackendEntry, BackendFactory, BackendInfo, Cause, DeviceType, Driver, Execution, HostServices,
+    OpenRequest, Reason,
 };
 
 struct Reporter;
@@ -13,7 +12,7 @@ struct Reporter;
 registry_core::export_plugin!(Reporter);
 
 impl BackendFactory for Reporter {
-    type Device = Never;
+    type Device = Infallible;
 
     const INFO: BackendInfo = BackendInfo::new("reporter", "1.0.0");
 
@@ -28,39 +27,8 @@ impl BackendFactory for Reporter {
         Ok(vec![entry])
     }
 
-    fn open(&self, _: &OpenRequest) -> Result<Never, Reason> {
+    fn open(&self, _: &OpenRequest) -> Result<Infallible, Reason> {
         let cause = Cause::RequirementUnmet { requirement: "execution".to_owned() };
         Err(Reason::new(cause, "this backend only reports devices").remedy("Use another route."))
-    }
-}
-
-enum Never {}
-
-impl Device for Never {
-    type Buffer = Infallible;
-    type Kernel = Infallible;
-
-    fn alloc(&self, _: DType, _: usize) -> Result<Infallible, DeviceError> {
-        match *self {}
-    }
-
-    fn write(&self, _: &Infallible, _: usize, _: &[u8]) -> Result<(), DeviceError> {
-        match *self {}
-    }
-
-    fn read(&self, _: &Infallible, _: usize, _: &mut [u8]) -> Result<(), DeviceError> {
-        match *self {}
-    }
-
-    fn prepare(&self, _: &OpSpec) -> Result<Prepared<Infallible>, DeviceError> {
-        match *self {}
-    }
-
-    fn submit(&self, _: &[Dispatch<'_, Self>]) -> Result<(), DeviceError> {
-        match *self {}
-    }
-
-    fn wait(&self, _: Option<Duration>) -> Result<bool, DeviceError> {
-        match *self {}
     }
 }

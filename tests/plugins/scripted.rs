@@ -69,7 +69,9 @@ impl Scripted {
         for action in actions.iter().flat_map(|actions| actions.split(' ')) {
             match action {
                 "say" => println!("\x1b[2Jlast words"),
-                "log" => log::warn!(target: "registry_scripted", "a note\x1b[2J from the plugin"),
+                "log" => {
+                    registry_core::log::warn!(target: "registry_scripted", "a note\x1b[2J from the plugin")
+                }
                 "flood" => (0..4096).for_each(|_| eprintln!("{}", "x".repeat(4096))),
                 "spawn" => self.start_a_child(),
                 "nap" => {

@@ -28,7 +28,8 @@ fn both_are_listed_and_auto_takes_neither() {
     assert_eq!(report["selected"]["id"], "cpu:0");
     let ran = machine.run(&["run", "matmul", "[[2]]", "[[3]]", "--json"]).exits(0).json();
     assert_eq!(ran["device"], "cpu:0");
-    machine.run(&["run", "relu", "[1]", "--device", "gpu"]).exits(3);
+    let refused = machine.run(&["run", "relu", "[1]", "--device", "gpu"]).exits(3);
+    assert!(!refused.complains("only reports").stderr.contains("by name"));
 }
 
 #[test]

@@ -21,7 +21,8 @@ pub(crate) struct Card {
 
 /// Every card, by address, apart from those set aside for virtual machines.
 pub(crate) fn cards() -> Vec<Card> {
-    let root = std::env::var_os("REGISTRY_HOST_SYSROOT").map_or("/".into(), PathBuf::from);
+    let root = std::env::var_os("REGISTRY_HOST_SYSROOT").filter(|root| !root.is_empty());
+    let root = root.map_or("/".into(), PathBuf::from);
     let devices = fs::read_dir(root.join("sys/bus/pci/devices")).into_iter().flatten().flatten();
     let mut cards: Vec<_> = devices.filter_map(|device| card(&device.path())).collect();
     cards.sort_by(|a, b| a.pci.cmp(&b.pci));

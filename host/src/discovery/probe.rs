@@ -183,5 +183,8 @@ pub(crate) fn no_worker(subject: &dyn std::fmt::Display) -> Reason {
         cause,
         format!("{subject} must run in a process of its own, and there is no worker"),
     )
-    .remedy("Call `registry_host::worker_entry()` first in the application's `main`.")
+    .remedy(
+        "Call `registry_host::worker_entry()` first in the application's `main`. For a plugin \
+         file, the `registry-host` command can be set as the worker instead.",
+    )
 }

@@ -8,7 +8,13 @@ use std::path::{Path, PathBuf};
 pub(crate) const INSTALLED: &str = "lib/registry-host/plugins";
 
 /// The directories to search, in order: `configured`, then those that the two switches allow.
-pub(crate) fn search_path(configured: &[PathBuf], user: bool, standard: bool) -> Vec<PathBuf> {
+/// `tree` takes the place of the directory that is installed with the program.
+pub(crate) fn search_path(
+    configured: &[PathBuf],
+    tree: Option<PathBuf>,
+    user: bool,
+    standard: bool,
+) -> Vec<PathBuf> {
     let mut wanted = configured.to_vec();
     if user && let Some(list) = env::var_os("REGISTRY_HOST_PLUGIN_PATH") {
         wanted.extend(env::split_paths(&list));
@@ -17,7 +23,7 @@ pub(crate) fn search_path(configured: &[PathBuf], user: bool, standard: bool) ->
         wanted.extend(data_directory().map(|data| data.join("registry-host").join("plugins")));
     }
     if standard {
-        wanted.extend(installed());
+        wanted.extend(tree.or_else(installed));
     }
     let mut directories = Vec::new();
     // An empty path has no absolute form, so a stray `:` never means the working directory.
@@ -27,6 +33,11 @@ pub(crate) fn search_path(configured: &[PathBuf], user: bool, standard: bool) ->
         }
     }
     directories
+}
+
+/// The plugin directory of the tree at `prefix`. An empty path is no tree.
+pub(crate) fn under(prefix: &Path) -> Option<PathBuf> {
+    Some(std::path::absolute(prefix).ok()?.join(INSTALLED))
 }
 
 fn data_directory() -> Option<PathBuf> {

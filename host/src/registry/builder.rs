@@ -19,6 +19,7 @@ use super::Registry;
 #[must_use]
 pub struct RegistryBuilder {
     pub(super) plugin_dirs: Vec<PathBuf>,
+    pub(super) prefix: Option<PathBuf>,
     pub(super) default_plugins: bool,
     pub(super) user_environment: bool,
     pub(super) timeout: Duration,
@@ -31,6 +32,7 @@ impl Default for RegistryBuilder {
     fn default() -> Self {
         Self {
             plugin_dirs: Vec::new(),
+            prefix: None,
             default_plugins: true,
             user_environment: false,
             timeout: Duration::from_secs(30),
@@ -45,6 +47,14 @@ impl RegistryBuilder {
     /// Adds a plugin directory. These are searched first, in the order given.
     pub fn plugin_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         self.plugin_dirs.push(directory.into());
+        self
+    }
+
+    /// The installed tree to use in place of the one that holds the program, for a host that is
+    /// itself a shared library. Its `lib/registry-host/plugins` is the last standard directory, and
+    /// its `bin/registry-host` is the worker if there is no other.
+    pub fn install_prefix(mut self, prefix: impl Into<PathBuf>) -> Self {
+        self.prefix = Some(prefix.into());
         self
     }
 

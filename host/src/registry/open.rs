@@ -4,7 +4,7 @@ use registry_core::{BackendEntry, Execution, Reason};
 
 use super::Snapshot;
 use crate::discovery::faults::presentable;
-use crate::select::unmet;
+use crate::select::only_reports;
 use crate::{Device, OpenOptions, isolated};
 
 pub(crate) fn open_entry(
@@ -12,10 +12,9 @@ pub(crate) fn open_entry(
     entry: &BackendEntry,
     options: &OpenOptions,
 ) -> Result<Device, Reason> {
-    let id = &entry.id;
     let computes = entry.execution != Some(Execution::None);
     let Some(route) = snapshot.route(entry).filter(|_| computes) else {
-        return Err(unmet("execution", format!("{id} only reports its device, and runs no ops")));
+        return Err(only_reports(&entry.id));
     };
     let opened = if options.isolate || route.isolated_only {
         isolated::open(&route, options, &snapshot.discovery.prober)

@@ -24,16 +24,19 @@ impl Snapshot {
     /// Reads the directories and variables. No driver starts yet.
     pub(super) fn take(settings: &RegistryBuilder, history: Arc<History>) -> Self {
         let user = settings.user_environment;
-        let path = directories::search_path(&settings.plugin_dirs, user, settings.default_plugins);
+        let tree = settings.prefix.as_deref().and_then(directories::under);
+        let standard = settings.default_plugins;
+        let path = directories::search_path(&settings.plugin_dirs, tree.clone(), user, standard);
+        let with_workers: Vec<_> = tree.into_iter().chain(path.clone()).collect();
         let prober = Prober {
-            programs: Programs::find(settings.worker.clone(), &path),
+            programs: Programs::find(settings.worker.clone(), &with_workers),
             timeout: settings.timeout,
             require_isolation: settings.require_isolation,
             history,
         };
         let mut config = HostConfig::default();
         config.search_user_environment = user;
-        let catalog = Catalog::scan(path, settings.default_plugins, &config);
+        let catalog = Catalog::scan(path, standard, &config);
         let device_override = std::env::var_os("REGISTRY_HOST_DEVICE")
             .map(|value| text::one_line(value.to_string_lossy().trim()))
             .filter(|value| user && !value.is_empty());

@@ -7,7 +7,7 @@ mod selector;
 mod tests;
 
 pub use query::Query;
-pub(crate) use query::{check_reserve, unmet};
+pub(crate) use query::{check_reserve, only_reports};
 use registry_core::{BackendEntry, Cause, DeviceType, Reason};
 pub(crate) use selector::Term;
 

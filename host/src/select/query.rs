@@ -93,6 +93,9 @@ impl Query {
             return Err(reason.clone());
         }
         let id = &entry.id;
+        if term.is_open() && entry.execution == Some(Execution::None) {
+            return Err(only_reports(id));
+        }
         let partial = self.allow_partial && entry.execution == Some(Execution::Partial);
         if term.is_open() && entry.execution != Some(Execution::Full) && !partial {
             return Err(unmet("execution: full", format!("{id} doesn't run every op"))
@@ -111,9 +114,15 @@ impl Query {
     }
 }
 
-pub(crate) fn unmet(requirement: &str, message: String) -> Reason {
+fn unmet(requirement: &str, message: String) -> Reason {
     Reason::new(Cause::RequirementUnmet { requirement: requirement.to_owned() }, message)
         .remedy("Choose another device, or ask for less.")
+}
+
+/// Why a route whose `execution` is `none` can't compute.
+pub(crate) fn only_reports(id: &str) -> Reason {
+    unmet("execution", format!("{id} only reports its device, and runs no ops"))
+        .remedy("Choose another device, or install a backend that computes on this one.")
 }
 
 /// Refuses an entry that is known to have less than `reserve` bytes free.

@@ -4,15 +4,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use abi_stable::library::{LibraryError, lib_header_from_path};
+use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::loaded_device::DeviceHandle;
 use super::v1::{self, FactoryMetricsTable, Outcome, RawFactory, RootRef};
-use super::wire::{checked, encode, outcome, reply};
+use super::wire::{WireError, checked, encode, outcome, reply};
 use super::{export, logging};
 use crate::ext::Metrics;
 use crate::{
     BackendEntry, BackendFactory, BackendInfo, Cause, DeviceError, Driver, HostConfig, Identity,
-    OpenRequest, Reason,
+    OpenRequest, Reason, Status,
 };
 
 /// A backend that `link_backend!` registered.
@@ -98,7 +100,8 @@ impl FactoryHandle {
     pub fn discover(&self, driver: &Driver) -> Result<Vec<BackendEntry>, Reason> {
         let (raw, driver) = (&self.0.raw, encode::<Reason>(driver)?);
         // SAFETY: the handle came with this table.
-        reply(unsafe { (raw.table.discover)(raw.this, driver.as_rstr()) })
+        let answer = unsafe { (raw.table.discover)(raw.this, driver.as_rstr()) };
+        Ok(reply::<Vec<_>, Reason>(answer)?.into_iter().map(entry).collect())
     }
 
     /// Opens a device. The caller serialises these calls.
@@ -123,6 +126,18 @@ impl FactoryHandle {
             reply(unsafe { (table.sample)(self.0.raw.this, driver.as_rstr(), identity.as_rstr()) })
         })
     }
+}
+
+/// An entry that can't be read keeps the fields that can, is unavailable, and costs no other.
+fn entry(mut fields: Map<String, Value>) -> BackendEntry {
+    BackendEntry::deserialize(&fields).unwrap_or_else(|error| {
+        fields.retain(|key, value| {
+            BackendEntry::deserialize(&Map::from_iter([(key.clone(), value.clone())])).is_ok()
+        });
+        let reason = Reason::other(format!("the plugin's entry can't be read: {error}"));
+        let readable = BackendEntry::deserialize(&fields).unwrap_or_default();
+        BackendEntry { status: Status::Unavailable(reason), ..readable }
+    })
 }
 
 /// Layout errors run to tens of kilobytes, so only their gist is kept.

@@ -67,6 +67,10 @@ fn both_are_listed_with_all_that_this_host_can_understand() {
     let status = &entry(&report, "later:1")["status"];
     assert_eq!(status["kind"], "laser-misaligned");
     assert_eq!(status["details"], json!({"microns": 3}));
+    let unreadable = entry(&report, "later:3");
+    assert_eq!(unreadable["device_name"], "Later");
+    assert_eq!(unreadable["status"]["kind"], "probe-failed");
+    assert!(unreadable["status"]["message"].as_str().unwrap().contains("hibernating"));
 
     let refused = machine.run(&["run", "neg", "[1]", "--device", "later:1"]).exits(3);
     refused.complains("off by 3 microns").complains("Tap it.");

@@ -31,7 +31,8 @@ pub struct Sysroot(PathBuf);
 
 impl Sysroot {
     pub fn from_env() -> Self {
-        Self(std::env::var_os("REGISTRY_HOST_SYSROOT").map_or_else(|| "/".into(), PathBuf::from))
+        let root = std::env::var_os("REGISTRY_HOST_SYSROOT").filter(|root| !root.is_empty());
+        Self(root.map_or_else(|| "/".into(), PathBuf::from))
     }
 
     pub fn is_container(&self) -> bool {
