@@ -16,9 +16,9 @@ suffix=so
 # The oldest glibc that a portable binary runs on.
 glibc=2.28
 
-# build_products [CARGO_ARGS...]: builds the host and the plugins, and names the plugins in $kinds.
+# build_products [CARGO_ARGS...]: builds the host, the C library and the plugins, which it names in $kinds.
 build_products() {
-    local kind packages=(-p registry-host -p registry-template)
+    local kind packages=(-p registry-host -p registry-host-c -p registry-template)
     kinds=(cuda wgpu)
     if build_deps; then
         kinds+=(pjrt)
@@ -76,9 +76,9 @@ writable() {
     done
 }
 
-# put FILE FOLDER MODE: copies a file if it differs, and never over one that is running.
+# put FILE FOLDER MODE [NAME]: copies a file if it differs, and never over one that is running.
 put() {
-    local to=$2/${1##*/}
+    local to=$2/${4:-${1##*/}}
     cmp -s "$1" "$to" && return
     (umask 022 && mkdir -p "$2")
     install -m "$3" "$1" "$to.$$" && mv -f "$to.$$" "$to"
@@ -91,6 +91,13 @@ put_programs() {
     for kind in "${kinds[@]}"; do
         put "$target/release/libregistry_$kind.$suffix" "$1/lib/registry-host/plugins" 644
     done
+}
+
+# put_c_api PREFIX: the C library, its header and its pkg-config file.
+put_c_api() {
+    put "$target/release/libregistry_host_c.$suffix" "$1/lib" 644 "libregistry_host.$suffix"
+    put "$root/host/c/registry_host.h" "$1/include" 644
+    put "$root/host/c/registry-host.pc" "$1/lib/pkgconfig" 644
 }
 
 # put_manuals PREFIX: man pages, shell completions and the licences.

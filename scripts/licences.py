@@ -15,8 +15,9 @@ MANIFEST = Path(__file__).resolve().parent.parent / "Cargo.toml"
 
 ALLOWED = {"Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "ISC", "MIT", "Unicode-3.0", "Zlib"}
 ALLOWED |= {"Apache-2.0 WITH LLVM-exception"}
-# abi_stable needs this crate. Its licence covers only its own files, which are used unchanged.
-EXCEPTIONS = {"generational-arena": {"MPL-2.0"}}
+# This licence covers only a crate's own files, which are used unchanged. abi_stable needs the
+# first crate, and the second only generates the C header.
+EXCEPTIONS = {"generational-arena": {"MPL-2.0"}, "cbindgen": {"MPL-2.0"}}
 
 NOTICE_FILE = re.compile(r"licen[cs]e|copying|copyright|notice|unlicense", re.IGNORECASE)
 

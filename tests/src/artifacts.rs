@@ -68,6 +68,12 @@ pub fn plugin(kind: &str) -> PathBuf {
     profile_dir().join(format!("{DLL_PREFIX}registry_{kind}{DLL_SUFFIX}"))
 }
 
+/// The C API's library, under the name that cargo gives it.
+pub fn c_api() -> PathBuf {
+    build(&["-p", "registry-host-c"]);
+    profile_dir().join(format!("{DLL_PREFIX}registry_host_c{DLL_SUFFIX}"))
+}
+
 /// An example of this package: a test plugin's library, or a test application.
 pub fn example(name: &str) -> PathBuf {
     build(&["-p", "registry-tests", "--example", name]);

@@ -9,7 +9,7 @@ pub mod processes;
 mod vulkan;
 
 pub use artifacts::{
-    binary, c_library, dependency, example, example_of, host_example, plugin, repository,
+    binary, c_api, c_library, dependency, example, example_of, host_example, plugin, repository,
 };
 pub use machine::{Machine, Run, entry};
 pub use nvidia::NvidiaDriver;

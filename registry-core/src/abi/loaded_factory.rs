@@ -1,9 +1,9 @@
 //! A backend as the host holds it.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use abi_stable::library::{LibraryError, lib_header_from_path};
+use abi_stable::library::{LibraryError, RawLibrary, lib_header_from_raw_library};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -82,7 +82,13 @@ impl FactoryHandle {
     ///
     /// This runs the file's code.
     pub unsafe fn load(path: &Path, config: &HostConfig) -> Result<Self, Reason> {
-        let root = lib_header_from_path(path)
+        // Kept rather than forgotten, so that an application's leak checker has nothing to report.
+        static LOADED: Mutex<Vec<RawLibrary>> = Mutex::new(Vec::new());
+        let library = RawLibrary::load_at(path).map_err(|error| refusal(path, &error))?;
+        // SAFETY: the library is never dropped, so its header lasts for ever.
+        let header = unsafe { lib_header_from_raw_library(&library) };
+        LOADED.lock().unwrap_or_else(PoisonError::into_inner).push(library);
+        let root = header
             .and_then(|header| header.init_root_module::<RootRef>())
             .map_err(|error| refusal(path, &error))?;
         let config = encode::<Reason>(config)?;

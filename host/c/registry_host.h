@@ -1,0 +1,367 @@
+/*
+ The C API of registry-host. Generated from host/c/src, so edit that instead.
+
+ Errors. A function that can fail returns RH_OK or the code of what went wrong. A failure sets the
+ calling thread's last error, and sets each pointer that the call would have given to NULL.
+
+ Pointers. NULL is refused as RH_ERROR_ARGUMENT, except for `options`, `attrs` of rh_run, an array
+ of no elements, and what is given to be freed. Text is UTF-8 and ends in a zero byte. The library
+ keeps no pointer to the caller's memory.
+
+ Ownership. The caller frees each handle once, in any order: a tensor keeps its device open, and a
+ device needs no registry.
+
+ Threads. Any number of threads may use a handle at once, except while it is freed, or while an
+ rh_attrs is changed.
+ */
+
+#ifndef REGISTRY_HOST_H
+#define REGISTRY_HOST_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define RH_VERSION_MAJOR 1
+#define RH_VERSION_MINOR 0
+
+/*
+ Named settings of an op. Those left out take their defaults, and setting one again replaces it.
+ */
+typedef struct rh_attrs rh_attrs;
+
+/*
+ An open device: one in-order queue, and the memory of its tensors.
+ */
+typedef struct rh_device rh_device;
+
+/*
+ Finds devices and opens them. It probes a backend when first asked, and keeps the answer.
+ */
+typedef struct rh_registry rh_registry;
+
+/*
+ An array on a device. Its values never change.
+ */
+typedef struct rh_tensor rh_tensor;
+
+/*
+ RH_OK, or an RH_ERROR_ code. A later release may add codes.
+ */
+typedef int32_t rh_status;
+
+/*
+ The type of a tensor's elements: an RH_DTYPE_ code. A later release may add codes.
+ */
+typedef int32_t rh_dtype;
+
+/*
+ The call succeeded.
+ */
+#define RH_OK 0
+
+/*
+ A pointer, option, attribute or count is wrong.
+ */
+#define RH_ERROR_ARGUMENT 1
+
+/*
+ The text is not a selector, or names no backend.
+ */
+#define RH_ERROR_SELECTOR 2
+
+/*
+ The device can't compute. rh_last_error_reason says why.
+ */
+#define RH_ERROR_UNAVAILABLE 3
+
+/*
+ Neither the library nor the backend has an op of this name.
+ */
+#define RH_ERROR_UNKNOWN_OP 4
+
+/*
+ The shapes don't suit the op, or a size doesn't suit the shape.
+ */
+#define RH_ERROR_SHAPE 5
+
+/*
+ The dtypes don't suit the op.
+ */
+#define RH_ERROR_DTYPE 6
+
+/*
+ This device lacks the op or the dtype. Another may have it.
+ */
+#define RH_ERROR_UNSUPPORTED 7
+
+/*
+ An allocation failed. The device stays usable.
+ */
+#define RH_ERROR_OUT_OF_MEMORY 8
+
+/*
+ Earlier work met bad data, such as an index out of range. The device stays usable.
+ */
+#define RH_ERROR_FAULT 9
+
+/*
+ The device and its tensors' values are gone. Free them, and open it again.
+ */
+#define RH_ERROR_DEVICE_LOST 10
+
+/*
+ The driver or the backend failed in another way.
+ */
+#define RH_ERROR_DEVICE 11
+
+/*
+ The library has a bug.
+ */
+#define RH_ERROR_INTERNAL 12
+
+/*
+ float.
+ */
+#define RH_DTYPE_F32 1
+
+/*
+ IEEE 754 half precision, in a uint16_t.
+ */
+#define RH_DTYPE_F16 2
+
+/*
+ The upper half of a float, in a uint16_t.
+ */
+#define RH_DTYPE_BF16 3
+
+/*
+ double.
+ */
+#define RH_DTYPE_F64 4
+
+/*
+ int32_t.
+ */
+#define RH_DTYPE_I32 5
+
+/*
+ int64_t.
+ */
+#define RH_DTYPE_I64 6
+
+/*
+ uint32_t.
+ */
+#define RH_DTYPE_U32 7
+
+/*
+ uint8_t.
+ */
+#define RH_DTYPE_U8 8
+
+/*
+ One byte. Any but 0 is uploaded as 1.
+ */
+#define RH_DTYPE_BOOL 9
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/*
+ The library's version, such as "1.0.0". Don't free it.
+ */
+const char *rh_version(void);
+
+/*
+ The code of this thread's last failure, or RH_OK if it has had none. Success doesn't clear it.
+ */
+rh_status rh_last_error_code(void);
+
+/*
+ What went wrong in this thread's last failure, or "" if it has had none. The text lasts until
+ the thread fails again or ends. Don't free it.
+ */
+const char *rh_last_error_message(void);
+
+/*
+ After RH_ERROR_UNAVAILABLE, the Reason as a JSON object with `kind`, `message`, `remedy`,
+ `retryable` and `details`. Otherwise NULL. It lasts as long as the message.
+ */
+const char *rh_last_error_reason(void);
+
+/*
+ Makes a registry of the CPU backend and the plugins that are installed with this library.
+
+ `options` is NULL, or a list of "name=value" that ends in NULL:
+
+   plugin_dir=PATH         a directory to search first; may be repeated
+   default_plugins=false   leave out the installed plugins and the user's directory
+   user_environment=true   read the user's directory, Python environment and variables
+   worker=PATH             the registry-host command to use in place of the installed one
+   require_isolation=true  with no worker, refuse a plugin rather than probe it in this process
+   timeout_ms=N            how long each probe may take; 30000 by default
+   reserve=N               refuse a device that has fewer bytes free
+ */
+rh_status rh_registry_new(const char *const *options, rh_registry **registry);
+
+/*
+ Probes every backend, and gives the JSON of `registry-host list --json`: each route to a device,
+ why the rest are unavailable, and what "auto" picks. Free it with rh_string_free.
+ */
+rh_status rh_registry_report(const rh_registry *registry, char **json);
+
+/*
+ Forgets what was found, so that the next call sees new plugin files, recovered drivers and
+ current memory figures. Open devices are not affected.
+ */
+rh_status rh_registry_refresh(const rh_registry *registry);
+
+/*
+ Frees a registry. Its devices stay open.
+ */
+void rh_registry_free(rh_registry *registry);
+
+/*
+ Opens the best route that meets `selector`: "auto", "gpu", a kind ("cuda"), an id ("wgpu:0"), a
+ UUID, a PCI address, or a comma-separated list of these in order of preference.
+
+ `options` is NULL, or a list of "name=value" that ends in NULL:
+
+   isolate=true    keep the device in a worker process, where a crash becomes an error
+   deadline_ms=N   how long one call into an isolated device may take; 300000 by default
+   memory_limit=N  the most bytes of tensors to hold
+   threads=N       how many threads a backend that computes on the host may use
+ */
+rh_status rh_device_open(const rh_registry *registry,
+                         const char *selector,
+                         const char *const *options,
+                         rh_device **device);
+
+/*
+ Gives the id of the device's route, such as "cuda:0". It lasts until `device` is freed.
+ */
+rh_status rh_device_id(const rh_device *device, const char **id);
+
+/*
+ Says how the device was chosen, as a JSON object: its `entry` as in the report, the `reason` why
+ it came first, and the `id` and `reason` of each route that was `skipped`. Free it with
+ rh_string_free.
+ */
+rh_status rh_device_selection(const rh_device *device, char **json);
+
+/*
+ Waits until the work queued so far is done, and reports any error that it met.
+ */
+rh_status rh_device_wait(const rh_device *device);
+
+/*
+ Frees the handle. The device closes once its tensors have been freed too.
+ */
+void rh_device_free(rh_device *device);
+
+/*
+ Queues an op of the library, such as "matmul", or one of the backend's own. It changes no input.
+ An error in the queued work surfaces at the next download or wait.
+
+ `attrs` may be NULL. `outputs` gets a new tensor for each of the op's outputs, and NULL in the
+ rest of its `output_capacity` places. Too few places is an error.
+ */
+rh_status rh_run(const rh_device *device,
+                 const char *op,
+                 rh_tensor *const *inputs,
+                 size_t input_count,
+                 const rh_attrs *attrs,
+                 rh_tensor **outputs,
+                 size_t output_capacity);
+
+/*
+ Copies `size` bytes of packed elements, in row-major order, to a new tensor. `shape` has the
+ lengths of its `rank` axes, and `size` must be exactly what they need. A rank of 0 is one number.
+ */
+rh_status rh_tensor_upload(const rh_device *device,
+                           rh_dtype dtype,
+                           const size_t *shape,
+                           size_t rank,
+                           const void *data,
+                           size_t size,
+                           rh_tensor **tensor);
+
+/*
+ Waits for the work that makes the tensor, and copies its elements to `data` in row-major order.
+ `size` must be that of rh_tensor_byte_size.
+ */
+rh_status rh_tensor_download(const rh_tensor *tensor, void *data, size_t size);
+
+/*
+ Gives the type of the tensor's elements.
+ */
+rh_status rh_tensor_dtype(const rh_tensor *tensor, rh_dtype *dtype);
+
+/*
+ Gives the number of axes and the length of each. `*shape` lasts until `tensor` is freed.
+ */
+rh_status rh_tensor_shape(const rh_tensor *tensor, const size_t **shape, size_t *rank);
+
+/*
+ Gives the number of bytes in the tensor's elements.
+ */
+rh_status rh_tensor_byte_size(const rh_tensor *tensor, size_t *size);
+
+/*
+ Frees a tensor. Queued work that uses it is not affected.
+ */
+void rh_tensor_free(rh_tensor *tensor);
+
+/*
+ Makes an empty set of attributes, which any number of calls of rh_run may use.
+ */
+rh_status rh_attrs_new(rh_attrs **attrs);
+
+/*
+ Sets an attribute to true or false.
+ */
+rh_status rh_attrs_set_bool(rh_attrs *attrs, const char *name, bool value);
+
+/*
+ Sets an attribute to an integer.
+ */
+rh_status rh_attrs_set_int(rh_attrs *attrs, const char *name, int64_t value);
+
+/*
+ Sets an attribute to a number.
+ */
+rh_status rh_attrs_set_float(rh_attrs *attrs, const char *name, double value);
+
+/*
+ Sets an attribute to a list of `count` integers.
+ */
+rh_status rh_attrs_set_ints(rh_attrs *attrs, const char *name, const int64_t *values, size_t count);
+
+/*
+ Sets an attribute to text, or to a dtype by its name, such as "f16".
+ */
+rh_status rh_attrs_set_text(rh_attrs *attrs, const char *name, const char *value);
+
+/*
+ Sets an attribute to a tensor of rank 0, where the op allows one. `attrs` keeps the tensor's
+ value and its device alive, so the caller may free its own handle.
+ */
+rh_status rh_attrs_set_tensor(rh_attrs *attrs, const char *name, const rh_tensor *value);
+
+/*
+ Frees a set of attributes.
+ */
+void rh_attrs_free(rh_attrs *attrs);
+
+/*
+ Frees the JSON of rh_registry_report or rh_device_selection, whose length must be unchanged.
+ */
+void rh_string_free(char *string);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* REGISTRY_HOST_H */
