@@ -63,9 +63,14 @@ impl CustomKernel {
         }
     }
 
+    /// Some editors begin a file with a byte-order mark, which no compiler here takes.
+    fn of_text(name: &str, source: &str) -> Self {
+        Self::new(name, Some(source.trim_start_matches('\u{feff}').as_bytes()))
+    }
+
     /// A WGSL compute shader, for wgpu and cuda. It keeps its bounds checks on both.
     pub fn wgsl(source: &str) -> Self {
-        Self::new(WGSL, Some(source.as_bytes()))
+        Self::of_text(WGSL, source)
     }
 
     /// A PTX module, for cuda. Its parameters are a pointer for each input and output, then the
@@ -77,12 +82,12 @@ impl CustomKernel {
     /// Nothing checks what the kernel does. Each time it runs, it must take the parameters that it
     /// is given, read only its tensors, and write only its outputs.
     pub unsafe fn ptx(source: &str) -> Self {
-        Self::new(PTX, Some(source.as_bytes()))
+        Self::of_text(PTX, source)
     }
 
     /// A StableHLO module in text form, for pjrt. `@main` says what the inputs and outputs are.
     pub fn stablehlo(source: &str) -> Self {
-        Self::new(STABLEHLO, Some(source.as_bytes()))
+        Self::of_text(STABLEHLO, source)
     }
 
     /// A backend's own op with a binary attachment, such as a vendor's precompiled model. The

@@ -121,17 +121,21 @@ fn custom_kernels_run_from_files_and_their_errors_have_lines() {
         std::fs::write(machine.path(name), text).unwrap();
         let broken = text.replace("atomicAdd", "atomicPlus").replace("multiply", "times");
         std::fs::write(machine.path(&format!("broken-{name}")), broken).unwrap();
+        let from_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        std::fs::write(machine.path(&name.to_uppercase()), from_windows).unwrap();
     }
     let bins = |file, device| {
         let attrs = ["--attr", "output=u32:3", "--attr", "scalar=10", "--attr", "invocations=4"];
         machine.run(&[&["run", file, "[1,25,29,3]", "--device", device], &attrs[..]].concat())
     };
     assert_eq!(bins("bins.wgsl", "wgpu").exits(0).stdout, "u32:[2, 0, 2]\n");
+    assert_eq!(bins("BINS.WGSL", "wgpu").exits(0).stdout, "u32:[2, 0, 2]\n");
     bins("broken-bins.wgsl", "wgpu").exits(1).complains("line 5").complains("atomicPlus");
     bins("bins.wgsl", "cpu").exits(1).complains("wgpu and cuda");
 
     let square = |file| machine.run(&["run", file, "[3,4]", "--device", "pjrt"]);
     assert_eq!(square("square.mlir").exits(0).stdout, "[9.0, 16.0]\n");
+    assert_eq!(square("SQUARE.MLIR").exits(0).stdout, "[9.0, 16.0]\n");
     square("broken-square.mlir").exits(1).complains("line 2");
 }
 

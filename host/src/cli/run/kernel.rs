@@ -25,11 +25,10 @@ pub(super) fn from_file(
 ) -> Result<Option<CustomKernel>> {
     let source = || {
         let text = String::from_utf8(read(Path::new(name))?);
-        let text =
-            text.map_err(|_| Error::File { path: name.into(), problem: "not UTF-8 text".into() })?;
-        Ok::<_, Error>(text.trim_start_matches('\u{feff}').to_owned())
+        text.map_err(|_| Error::File { path: name.into(), problem: "not UTF-8 text".into() })
     };
-    let mut kernel = match Path::new(name).extension().and_then(|extension| extension.to_str()) {
+    let extension = Path::new(name).extension().map(|extension| extension.to_ascii_lowercase());
+    let mut kernel = match extension.as_ref().and_then(|extension| extension.to_str()) {
         Some("wgsl") => CustomKernel::wgsl(&source()?),
         // SAFETY: naming a PTX file is running a program, and this process holds nothing else.
         Some("ptx") => unsafe { CustomKernel::ptx(&source()?) },
