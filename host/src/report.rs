@@ -23,6 +23,10 @@ use crate::{Query, Result, Selection};
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "cli",
+    schemars(description = "Everything that can compute on a machine, and why the rest can't.")
+)]
 #[non_exhaustive]
 pub struct Report {
     /// The version of this format, which is 1. Fields may be added without a new version.
