@@ -49,7 +49,13 @@ python_deps() {
 lint_deps() {
     wheel lint "to lint Python" ruff==0.14.0 mypy==1.18.2 mypy_extensions==1.1.0 \
         pathspec==0.12.1 typing_extensions==4.15.0
+    wheel pytest "to test the Python package" pytest==9.2.0 iniconfig==2.3.1 packaging==26.4 \
+        pluggy==1.7.0 pygments==2.21.1
     python_deps
+}
+
+maturin_deps() {
+    wheel maturin "to pack the wheel" maturin==1.16.0
 }
 
 portable_deps() {

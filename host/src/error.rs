@@ -1,6 +1,7 @@
 //! The library's error type.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use registry_core::{DType, DeviceError, Reason};
 
@@ -100,6 +101,9 @@ pub enum Error {
         /// What is wrong.
         problem: String,
     },
+    /// The application's own error, from a function that it gave to a graph or a pool.
+    #[error(transparent)]
+    Application(Arc<dyn std::error::Error + Send + Sync>),
 }
 
 fn did_you_mean(nearest: &Option<String>) -> String {

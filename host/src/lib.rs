@@ -63,7 +63,7 @@ pub use ops::{Attribute, Op, ops};
 pub use options::OpenOptions;
 pub use pool::{DevicePool, Joined, Loss, Reduction, Split};
 pub use registry::{Registry, RegistryBuilder};
-pub use registry_core::ext::Metrics;
+pub use registry_core::ext::{Metrics, NativeQueue};
 pub use registry_core::{
     BackendEntry, BackendFactory, Cause, DType, DeviceError, DeviceType, Execution, Faults,
     Identity, Isolation, MemKind, Reason, Source, Status, link_backend,

@@ -24,38 +24,43 @@ impl List {
     }
 }
 
-/// Prints the devices with their routes, then what is unavailable, then the choice of `auto`.
 pub(super) fn print(out: &mut Output, report: &Report) {
+    out.raw(&render(report, out.has_colour()));
+}
+
+/// The devices with their routes, then what is unavailable, then the choice of `auto`.
+pub(super) fn render(report: &Report, colour: bool) -> String {
+    let section = |heading, table: Table| {
+        format!("{}\n{}\n", Style::Bold.paint(heading, colour), table.render(colour))
+    };
+    let mut shown = String::new();
     if !report.devices.is_empty() {
-        out.table(&devices(report));
-        out.line("");
+        shown += &(devices(report).render(colour) + "\n");
     }
     let unavailable: Vec<_> =
         report.entries.iter().filter_map(|entry| Some((entry, entry.reason()?))).collect();
     if !unavailable.is_empty() {
-        out.styled(Style::Bold, "Unavailable");
-        out.table(&reasons(&unavailable));
-        out.line("");
+        shown += &section("Unavailable", reasons(&unavailable));
     }
     if report.entries.iter().any(|entry| !entry.warnings.is_empty()) {
-        out.styled(Style::Bold, "Warnings");
         let mut table = Table::default().indent(2);
         for entry in &report.entries {
             for warning in &entry.warnings {
                 table.row([Cell::from(&entry.id), Cell::new(Style::Warning, warning)]);
             }
         }
-        out.table(&table);
-        out.line("");
+        shown += &section("Warnings", table);
     }
-    match &report.selected {
-        Some(selected) => out.spans([
+    let choice = match &report.selected {
+        Some(selected) => vec![
             "auto picks ".into(),
             Cell::new(Style::Bold, &selected.id),
             format!(": {}", selected.reason).into(),
-        ]),
-        None => out.styled(Style::Bad, report.selection_error.as_deref().unwrap_or_default()),
-    }
+        ],
+        None => vec![Cell::new(Style::Bad, report.selection_error.as_deref().unwrap_or_default())],
+    };
+    shown.extend(choice.iter().map(|span| span.paint(colour)));
+    shown + "\n"
 }
 
 fn devices(report: &Report) -> Table {

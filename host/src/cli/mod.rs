@@ -5,6 +5,7 @@
 
 mod args;
 mod bench;
+pub mod bindings;
 mod check;
 mod completions;
 mod doctor;

@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use serde::Serialize;
 
 use super::failure::{Failure, Outcome};
-use super::table::{Cell, Table};
+use super::table::Table;
 use crate::text;
 
 /// How text looks on a terminal.
@@ -70,12 +70,6 @@ impl Output {
         self.raw(&format!("{line}\n"));
     }
 
-    /// Prints one line made of several styles.
-    pub(super) fn spans(&mut self, spans: impl IntoIterator<Item = Cell>) {
-        let line: String = spans.into_iter().map(|span| span.paint(self.colour)).collect();
-        self.raw(&format!("{line}\n"));
-    }
-
     pub(super) fn table(&mut self, table: &Table) {
         self.raw(&table.render(self.colour));
     }
@@ -93,6 +87,10 @@ impl Output {
         if !self.is_closed() {
             self.error = self.file.write_all(text.as_bytes()).err();
         }
+    }
+
+    pub(super) fn has_colour(&self) -> bool {
+        self.colour
     }
 
     /// Whether the output is a terminal that understands cursor movement.

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use registry_core::loader::{Buffer, HostBuffer};
 use registry_core::{DType, DeviceError};
@@ -21,6 +21,8 @@ pub(crate) struct Storage {
     pub device: Device,
     /// Whether the memory is another library's, and so must not be written.
     pub borrowed: bool,
+    /// Whether another library has been told the address, and so may have work queued on it.
+    pub lent: AtomicBool,
 }
 
 impl Drop for Storage {
@@ -169,6 +171,6 @@ impl Device {
             }),
         };
         let buffer = buffer.map_err(|error| self.error(error))?;
-        Ok(Arc::new(Storage { buffer, device: self.clone(), borrowed: false }))
+        Ok(Arc::new(Storage { buffer, device: self.clone(), borrowed: false, lent: false.into() }))
     }
 }

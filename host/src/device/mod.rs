@@ -4,6 +4,7 @@ mod key;
 mod memory;
 mod request;
 mod run;
+mod sharing;
 mod wait;
 
 use std::fmt;

@@ -54,6 +54,11 @@ impl Tensor {
         &self.layout.shape
     }
 
+    /// How many elements apart the neighbours along each axis are in memory.
+    pub fn strides(&self) -> &[isize] {
+        &self.layout.strides
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         match &self.source {
@@ -86,7 +91,7 @@ impl Tensor {
     }
 
     /// The same values in a buffer of their own, which they fill.
-    pub(crate) fn copied(&self) -> Result<Self> {
+    pub fn copied(&self) -> Result<Self> {
         self.device().copy(self)
     }
 
@@ -104,7 +109,8 @@ impl Tensor {
     /// Makes this the only tensor of a buffer that it fills, so that it can be written.
     pub(crate) fn make_writable(&mut self) -> Result<()> {
         let Source::Stored(storage) = &mut self.source else { return Ok(()) };
-        let owned = Arc::get_mut(storage).is_some_and(|storage| !storage.borrowed);
+        let owned = Arc::get_mut(storage)
+            .is_some_and(|storage| !storage.borrowed && !*storage.lent.get_mut());
         if !(owned && self.layout.fills(storage.buffer.capacity())) {
             *self = self.copied()?;
         }

@@ -7,6 +7,7 @@ mod locate;
 mod os;
 mod process;
 mod protocol;
+mod reaper;
 mod serve;
 mod tail;
 
@@ -14,8 +15,9 @@ pub(crate) use locate::Programs;
 pub(crate) use os::end_own_family;
 #[cfg(feature = "cli")]
 pub(crate) use os::take_stdout;
-pub(crate) use process::{Ending, Worker, settle};
+pub(crate) use process::{Ending, Worker};
 pub(crate) use protocol::{Request, probed_at_once};
+pub(crate) use reaper::settle;
 pub(crate) use serve::{Host, serve_if_asked};
 
 /// Lets the application be its own worker. Call it first in `main`.

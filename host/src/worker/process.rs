@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
 use registry_core::{Cause, Reason};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,25 +13,17 @@ use serde::de::DeserializeOwned;
 use super::channel::{Tag, read_frame, write_frame};
 use super::os::{self, Link};
 use super::protocol::{ARGUMENT, Hello, LogRecord, MARK, Request, VERSION};
+use super::reaper::reap_later;
 use super::tail::Tail;
 use crate::text;
 
 /// How often a silent worker is checked for life. A process that it forked can hold the link open.
 const PULSE: Duration = Duration::from_millis(50);
 /// How long a worker that has failed may take to die.
-const DYING: Duration = Duration::from_secs(1);
+pub(super) const DYING: Duration = Duration::from_secs(1);
 /// How long one that has answered may, before a thread is left to wait for it. The kernel takes a
 /// while to release a GPU.
 const LEAVING: Duration = Duration::from_millis(3);
-
-/// The number of workers that have been killed and are not yet gone.
-static LINGERING: Mutex<usize> = Mutex::new(0);
-static GONE: Condvar = Condvar::new();
-
-/// Waits a little for earlier workers to be gone, so that memory they held counts as free.
-pub(crate) fn settle() {
-    GONE.wait_while_for(&mut LINGERING.lock(), |count| *count > 0, DYING);
-}
 
 /// A running worker. Dropping it kills the process and its children.
 pub(crate) struct Worker {
@@ -277,22 +268,6 @@ impl Drop for Worker {
 fn within(timeout: Duration) -> impl FnMut() -> bool + Send + 'static {
     let start = Instant::now();
     move || start.elapsed() < timeout
-}
-
-fn reap_later(mut child: Child) {
-    let gone = || {
-        *LINGERING.lock() -= 1;
-        GONE.notify_all();
-    };
-    *LINGERING.lock() += 1;
-    let reaper = std::thread::Builder::new().name("worker-reaper".into()).spawn(move || {
-        // An error means that the application reaped it.
-        let _ = child.wait();
-        gone();
-    });
-    if reaper.is_err() {
-        gone();
-    }
 }
 
 fn replay(record: &LogRecord) {

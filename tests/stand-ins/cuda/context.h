@@ -178,6 +178,14 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
     return 0;
 }
 
+// Only the device's ordinal is asked for.
+CUresult cuPointerGetAttribute(int *ordinal, int attribute, CUdeviceptr address) {
+    IN_CONTEXT("");
+    if (attribute != 9) return violation(__func__, "of an unknown attribute");
+    *ordinal = setting("owner", 0);
+    return is_allocated(address, 1) ? 0 : 1;
+}
+
 CUresult cuMemHostAlloc(void **start, size_t bytes, unsigned flags) {
     IN_CONTEXT(" %zu", bytes);
     *start = memset(malloc(bytes), 0xaa, bytes);

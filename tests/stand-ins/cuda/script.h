@@ -12,6 +12,7 @@
 //   threads 1      says that several threads queue work, so a free may find the stream busy
 //   version N      the CUDA version (13000)
 //   capacity N     the bytes that can be allocated on a device
+//   owner N        the device that every allocation is said to be on (0)
 //   busy 1         keeps queued work from finishing
 //   raise BITS     what each kernel ORs into the fault flag
 //

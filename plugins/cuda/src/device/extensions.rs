@@ -36,6 +36,28 @@ impl Pinned for CudaDevice {
     }
 }
 
+impl CudaDevice {
+    /// A kernel that met a misaligned or foreign address would end the context for every library.
+    fn check_foreign(&self, address: u64, bytes: u64) -> Result<(), DeviceError> {
+        let current = self.queue.enter()?;
+        let refuse = |why: String| Err(DeviceError::Invalid(why));
+        if !address.is_multiple_of(16) {
+            return refuse(format!("the address {address:#x} is not a multiple of 16"));
+        }
+        for end in [address, address.saturating_add(bytes.saturating_sub(1))] {
+            match current.ordinal_of(end)? {
+                Some(ordinal) if ordinal == self.ordinal => {}
+                Some(other) => {
+                    let own = self.ordinal;
+                    return refuse(format!("{end:#x} is on CUDA device {other}, not on {own}"));
+                }
+                None => return refuse(format!("{end:#x} is not an address of CUDA memory")),
+            }
+        }
+        Ok(())
+    }
+}
+
 impl NativeHandles for CudaDevice {
     fn queue(&self) -> NativeQueue {
         let mut queue = NativeQueue::default();
@@ -52,13 +74,13 @@ impl NativeHandles for CudaDevice {
     unsafe fn import(
         &self,
         address: u64,
-        _dtype: DType,
-        _len: usize,
+        dtype: DType,
+        len: usize,
         release: Box<dyn FnOnce() + Send>,
     ) -> Result<Buffer, DeviceError> {
-        if let Err(lost) = self.queue.alive() {
+        if let Err(refusal) = self.check_foreign(address, (len * dtype.size()) as u64) {
             release();
-            return Err(lost);
+            return Err(refusal);
         }
         Ok(Buffer::foreign(address, self.notifier.clone(), release))
     }

@@ -62,6 +62,21 @@ impl Current<'_> {
         self.queue.check("cuMemGetInfo", code).map(|()| (free as u64, total as u64))
     }
 
+    /// The ordinal of the device that holds `address`, or `None` if the driver doesn't know it.
+    pub fn ordinal_of(&self, address: u64) -> Result<Option<u32>, DeviceError> {
+        const DEVICE_ORDINAL: i32 = 9;
+        let mut ordinal = -1i32;
+        // SAFETY: for this attribute it writes one `int`, and it takes any address.
+        match unsafe {
+            (self.core().pointer_attribute)((&raw mut ordinal).cast(), DEVICE_ORDINAL, address)
+        } {
+            code::INVALID_VALUE => Ok(None),
+            code => {
+                self.queue.check("cuPointerGetAttribute", code).map(|()| ordinal.try_into().ok())
+            }
+        }
+    }
+
     /// `bytes` on the device, aligned to 256.
     pub fn alloc(&self, bytes: u64) -> Result<DeviceMemory, DeviceError> {
         let mut address = 0;

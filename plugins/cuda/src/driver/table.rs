@@ -95,6 +95,7 @@ table! {
         memory_info = "cuMemGetInfo_v2"(*mut usize, *mut usize);
         alloc = "cuMemAlloc_v2"(*mut u64, usize);
         free = "cuMemFree_v2"(u64);
+        pointer_attribute = "cuPointerGetAttribute"(*mut c_void, c_int, u64);
         host_alloc = "cuMemHostAlloc"(*mut *mut u8, usize, c_uint);
         host_free = "cuMemFreeHost"(*mut u8);
         copy_to_device = "cuMemcpyHtoDAsync_v2"(u64, *const u8, usize, Handle);

@@ -1,5 +1,6 @@
 //! Finds the libraries of the active Python environment from its layout, without importing them.
 
+use std::collections::HashSet;
 use std::env::consts::EXE_SUFFIX;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::process::{Command, Stdio};
 /// The folders that the active environment imports packages from.
 pub fn package_folders() -> Vec<PathBuf> {
     let mut folders = absolute_paths("PYTHONPATH");
+    folders.extend(own_package_folder());
     let activated = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().flat_map(absolute_paths).next();
     if let Some(prefix) = activated.or_else(prefix_on_path) {
         let isolated = prefix.join("pyvenv.cfg").exists();
@@ -21,7 +23,8 @@ pub fn package_folders() -> Vec<PathBuf> {
         }
         folders.push(prefix.join("Lib").join("site-packages"));
     }
-    folders.retain(|folder| folder.is_dir());
+    let mut seen = HashSet::new();
+    folders.retain(|folder| folder.is_dir() && seen.insert(folder.clone()));
     folders
 }
 
@@ -48,6 +51,14 @@ fn is_library(file: &Path) -> bool {
     [".so", ".dylib", ".dll"].iter().any(|suffix| name.ends_with(suffix))
         && !name.contains(".cpython-")
         && !name.contains(".abi3.")
+}
+
+/// The folder that this program was installed into as part of a wheel. Its environment need not be
+/// activated, as a notebook's kernel often isn't.
+fn own_package_folder() -> Option<PathBuf> {
+    let program = std::env::current_exe().ok()?;
+    let holds_packages = |path: &&Path| ["site-packages", "dist-packages"].contains(&&*name(path));
+    program.ancestors().find(holds_packages).map(Path::to_owned)
 }
 
 /// The prefix of the `python3` on the path.

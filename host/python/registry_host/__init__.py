@@ -1,0 +1,102 @@
+"""Finds what can compute on a machine, says why the rest can't, and runs kernels on it.
+
+>>> import registry_host
+>>> device = registry_host.open("auto")
+>>> device.upload([1.0, -2.0, 3.0]).relu().sum().item()
+4.0
+"""
+
+import atexit as _atexit
+import os as _os
+
+from . import _native, _ops
+from ._arrays import DType
+from ._errors import (
+    ArgumentError,
+    CompileError,
+    CopyWarning,
+    DeviceError,
+    DeviceLostError,
+    DTypeError,
+    Error,
+    FaultError,
+    MissingDTypeError,
+    OutOfMemoryError,
+    SelectorError,
+    ShapeError,
+    UnavailableError,
+    UnknownOpError,
+    UnsupportedError,
+)
+from ._monitor import Monitor, Sampler
+from ._native import CustomKernel, Device, Graph, State, Tensor
+from ._native import __version__ as __version__
+from ._pool import DevicePool, Joined, Loss
+from ._records import (
+    BackendEntry,
+    Metrics,
+    PhysicalDevice,
+    Reading,
+    Reason,
+    Report,
+    Sample,
+    Selected,
+    Selection,
+    Skipped,
+    Source,
+)
+from ._registry import Registry
+from ._registry import list as list
+from ._registry import open as open
+
+# A star import leaves out `list` and `open`, which would hide the built-ins.
+__all__ = [
+    "ArgumentError",
+    "BackendEntry",
+    "CompileError",
+    "CopyWarning",
+    "CustomKernel",
+    "DType",
+    "DTypeError",
+    "Device",
+    "DeviceError",
+    "DeviceLostError",
+    "DevicePool",
+    "Error",
+    "FaultError",
+    "Graph",
+    "Joined",
+    "Loss",
+    "Metrics",
+    "MissingDTypeError",
+    "Monitor",
+    "OutOfMemoryError",
+    "PhysicalDevice",
+    "Reading",
+    "Reason",
+    "Registry",
+    "Report",
+    "Sample",
+    "Sampler",
+    "Selected",
+    "Selection",
+    "SelectorError",
+    "ShapeError",
+    "Skipped",
+    "Source",
+    "State",
+    "Tensor",
+    "UnavailableError",
+    "UnknownOpError",
+    "UnsupportedError",
+]
+
+_ops.install()
+_atexit.register(_native.exiting)
+if hasattr(_os, "register_at_fork"):
+    _os.register_at_fork(after_in_child=_native.forked)
+
+# Tracebacks and pickles then use the public names, which outlast the layout of these modules.
+for _name in __all__:
+    if isinstance(_public := globals()[_name], type) and _public.__module__ != __name__:
+        _public.__module__ = __name__

@@ -1,0 +1,209 @@
+//! `Graph`, and the `State` that it updates in place.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use pyo3::exceptions::{PyIndexError, PyTypeError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+use registry_host as host;
+
+use crate::error::{self, OrRaise};
+use crate::process::Held;
+use crate::tensor::{self, Tensor};
+use crate::values::Number;
+use crate::{device, op};
+
+/// Tensors that a graph updates in place, such as a KV cache. It is a list of fixed length.
+///
+/// A tensor that was taken out of it keeps its values: the next update then makes a copy first.
+#[pyclass(frozen, sequence, module = "registry_host")]
+pub struct State(Held<Mutex<Vec<host::Tensor>>>);
+
+impl State {
+    fn of(tensors: Vec<host::Tensor>) -> Self {
+        Self(Held::new(Mutex::new(tensors)))
+    }
+
+    fn lock(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, Vec<host::Tensor>>> {
+        let busy = |_| error::argument(py, "State", "a graph is updating it");
+        let tensors = self.0.try_lock().map_err(busy)?;
+        for tensor in tensors.iter() {
+            device::check_process(py, tensor.device(), self.0.is_inherited())?;
+        }
+        Ok(tensors)
+    }
+}
+
+fn position(index: isize, len: usize) -> PyResult<usize> {
+    let at = if index < 0 { len.checked_add_signed(index) } else { Some(index as usize) };
+    let outside = || PyIndexError::new_err(format!("{index} is outside a State of {len} tensors"));
+    at.filter(|&at| at < len).ok_or_else(outside)
+}
+
+#[pymethods]
+impl State {
+    #[new]
+    #[pyo3(signature = (*tensors))]
+    fn new(tensors: &Bound<'_, PyTuple>) -> PyResult<Self> {
+        tensor::hosts("State", tensors).map(Self::of)
+    }
+
+    fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
+        Ok(self.lock(py)?.len())
+    }
+
+    fn __getitem__(&self, py: Python<'_>, index: isize) -> PyResult<Tensor> {
+        let tensors = self.lock(py)?;
+        Ok(tensors[position(index, tensors.len())?].clone().into())
+    }
+
+    fn __setitem__(&self, py: Python<'_>, index: isize, tensor: &Tensor) -> PyResult<()> {
+        let mut tensors = self.lock(py)?;
+        let at = position(index, tensors.len())?;
+        let old = std::mem::replace(&mut tensors[at], tensor.host(py)?.clone());
+        drop(tensors);
+        py.detach(|| drop(old));
+        Ok(())
+    }
+
+    fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let tensors = self.lock(py)?.clone();
+        Ok(tensor::tuple(py, tensors)?.try_iter()?.into_any())
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(format!("State({:?})", *self.lock(py)?))
+    }
+}
+
+/// A function of tensors that is recorded once for each signature, compiled, and then replayed.
+#[pyclass(frozen, weakref, module = "registry_host")]
+pub struct Graph {
+    graph: Held<host::Graph>,
+    function: Arc<Function>,
+}
+
+struct Function {
+    callable: Py<PyAny>,
+    /// Whether it returned a tuple or a list, rather than a tensor or `None`.
+    gives_tuple: AtomicBool,
+}
+
+impl Function {
+    fn record(
+        &self,
+        py: Python<'_>,
+        inputs: &[host::Tensor],
+        state: &mut [host::Tensor],
+    ) -> PyResult<Vec<host::Tensor>> {
+        let (keywords, recorded) = (PyDict::new(py), Bound::new(py, State::of(state.to_vec()))?);
+        if !state.is_empty() {
+            keywords.set_item("state", &recorded)?;
+        }
+        let inputs = tensor::tuple(py, inputs.to_vec())?;
+        let value = self.callable.bind(py).call(inputs, Some(&keywords))?;
+        state.clone_from_slice(&recorded.get().lock(py)?);
+        self.gives_tuple.store(!value.is_none() && !value.is_instance_of::<Tensor>(), Relaxed);
+        tensor::returned("a graph's result", value)
+    }
+}
+
+/// A graph's inputs, with each number as a 0-d tensor on the device of the others.
+fn arguments(inputs: &Bound<'_, PyTuple>, state: &[host::Tensor]) -> PyResult<Vec<host::Tensor>> {
+    let py = inputs.py();
+    let mut tensors =
+        tensor::hosts("graph", inputs.iter().filter(|it| it.is_instance_of::<Tensor>()))?;
+    for (at, input) in inputs.iter().enumerate().filter(|(_, it)| !it.is_instance_of::<Tensor>()) {
+        let number = Number::of(&input)?.ok_or_else(|| op::not_a_tensor("graph", &input))?;
+        let nowhere = || error::argument(py, "graph", "it needs a tensor, to know its device");
+        let device = tensors.first().or(state.first()).ok_or_else(nowhere)?.device();
+        // Uploading, unlike `full`, makes no plan for each new position or learning rate.
+        let scalar = match number {
+            Number::Bool(value) => py.detach(|| device.scalar(value)),
+            Number::Float(value) => py.detach(|| device.scalar(value as f32)),
+            Number::Int(_) => {
+                let value: i32 = input.extract()?;
+                py.detach(|| device.scalar(value))
+            }
+        };
+        tensors.insert(at, scalar.or_raise(py)?);
+    }
+    Ok(tensors)
+}
+
+impl Graph {
+    /// Calls `work` without the GIL, on the graph, its inputs and its state.
+    fn with<T: Send>(
+        &self,
+        inputs: &Bound<'_, PyTuple>,
+        state: Option<&State>,
+        work: impl FnOnce(&host::Graph, &[&host::Tensor], &mut [host::Tensor]) -> host::Result<T> + Send,
+    ) -> PyResult<T> {
+        let py = inputs.py();
+        let mut locked = state.map(|state| state.lock(py)).transpose()?;
+        let state = locked.as_deref_mut().map_or(&mut [][..], Vec::as_mut_slice);
+        let (graph, inputs) = (&**self.graph, arguments(inputs, state)?);
+        py.detach(move || work(graph, &inputs.iter().collect::<Vec<_>>(), state)).or_raise(py)
+    }
+}
+
+#[pymethods]
+impl Graph {
+    #[new]
+    #[pyo3(signature = (function, /))]
+    fn new(function: Bound<'_, PyAny>) -> PyResult<Self> {
+        if !function.is_callable() {
+            return Err(PyTypeError::new_err(format!(
+                "a Graph needs a function, not {function:?}"
+            )));
+        }
+        let function =
+            Arc::new(Function { callable: function.unbind(), gives_tuple: false.into() });
+        let shared = Arc::clone(&function);
+        let graph = host::Graph::with_state(move |inputs, state| {
+            Python::attach(|py| {
+                shared.record(py, inputs, state).map_err(|raised| error::for_host(py, raised))
+            })
+        });
+        Ok(Self { graph: Held::new(graph), function })
+    }
+
+    #[pyo3(signature = (*inputs, state = None))]
+    fn __call__<'py>(
+        &self,
+        inputs: &Bound<'py, PyTuple>,
+        state: Option<&State>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = inputs.py();
+        let outputs = self.with(inputs, state, host::Graph::step)?;
+        match self.function.gives_tuple.load(Relaxed) {
+            true => tensor::tuple(py, outputs).map(Bound::into_any),
+            false if outputs.is_empty() => Ok(py.None().into_bound(py)),
+            false => tensor::results(py, outputs),
+        }
+    }
+
+    /// Compiles it for arguments like these without running it, and returns the number of
+    /// dispatches that are left after fusion.
+    #[pyo3(signature = (*inputs, state = None))]
+    fn compile(&self, inputs: &Bound<'_, PyTuple>, state: Option<&State>) -> PyResult<usize> {
+        self.with(inputs, state, |graph, inputs, state| graph.compile(inputs, state))
+    }
+
+    /// How many signatures are compiled now.
+    #[getter]
+    fn compiled_signatures(&self, py: Python<'_>) -> usize {
+        py.detach(|| self.graph.compiled_signatures())
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> String {
+        format!("Graph({:?})", self.function.callable.bind(py))
+    }
+
+    /// An object often holds a graph of one of its own methods.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.function.callable)
+    }
+}

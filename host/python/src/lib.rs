@@ -1,0 +1,53 @@
+//! `registry_host._native`: the Rust half of the Python package.
+//!
+//! What a loop calls (tensors, devices, graphs and kernels) is here in full. Records and errors
+//! cross as JSON, and the Python half gives them their classes.
+//!
+//! Every call into the host releases the GIL, since any may wait, compile or compute.
+
+mod arrays;
+mod device;
+mod dlpack;
+mod error;
+mod graph;
+mod kernel;
+mod logging;
+mod monitor;
+mod op;
+mod pool;
+mod process;
+mod registry;
+mod tensor;
+mod values;
+mod waiting;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = true)]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        device::Device,
+        graph::{Graph, State},
+        kernel::CustomKernel,
+        monitor::{Monitor, Sampler},
+        op::{Op, op_table},
+        pool::Pool,
+        process::{exiting, forked},
+        registry::{Registry, is_fault, listing, select_from},
+        tensor::Tensor,
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::logging::start();
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}
+
+/// A function or class of the Python half, such as `("_arrays", "packed")`.
+fn python_half<'py>(py: Python<'py>, module: &str, name: &str) -> PyResult<Bound<'py, PyAny>> {
+    py.import(format!("registry_host.{module}"))?.getattr(name)
+}

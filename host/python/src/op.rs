@@ -1,0 +1,189 @@
+//! Calling ops. `_ops.py` puts an [`Op`] on `Tensor` for each row of the host's table.
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyTuple, PyType};
+use registry_host::{self as host, Attrs, DType};
+use serde_json::json;
+
+use crate::error::OrRaise;
+use crate::tensor::{self, Tensor};
+use crate::values::{self, Number};
+
+/// An op of the library, as a method of `Tensor`.
+#[pyclass(frozen, dict, module = "registry_host._native")]
+pub struct Op(&'static host::Op);
+
+#[pymethods]
+impl Op {
+    #[new]
+    fn new(name: &str) -> PyResult<Self> {
+        host::Op::find(name)
+            .map(Self)
+            .ok_or_else(|| PyTypeError::new_err(format!("no op `{name}`")))
+    }
+
+    fn __get__<'py>(
+        this: &Bound<'py, Self>,
+        instance: &Bound<'py, PyAny>,
+        _owner: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        static METHOD: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        if instance.is_none() {
+            return Ok(this.clone().into_any());
+        }
+        METHOD.import(this.py(), "types", "MethodType")?.call1((this, instance))
+    }
+
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (inputs, attrs) = bind(self.0, args, kwargs)?;
+        run(args.py(), None, self.0.name(), &inputs, &attrs)
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let getattr = py.import("builtins")?.getattr("getattr")?;
+        (getattr, (py.get_type::<Tensor>(), self.0.name())).into_pyobject(py)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<op {}>", self.0.name())
+    }
+}
+
+/// Sorts a call's arguments into inputs and attributes. Positions count through the inputs and then
+/// the attributes, and `None` leaves either out.
+pub fn bind<'py>(
+    op: &'static host::Op,
+    args: &Bound<'py, PyTuple>,
+    kwargs: Option<&Bound<'py, PyDict>>,
+) -> PyResult<(Vec<Bound<'py, PyAny>>, Attrs)> {
+    let refuse = |problem: String| Err(PyTypeError::new_err(format!("{}: {problem}", op.name())));
+    let repeats = op.inputs().iter().any(|name| name.ends_with("..."));
+    let count = if repeats { args.len() } else { op.inputs().len() };
+    let input_names = || op.inputs().iter().take(count).map(|name| name.trim_end_matches('?'));
+    let mut slots: Vec<_> = args.iter().map(Some).collect();
+    let most = count + op.attributes().len();
+    if slots.len() > most {
+        return refuse(format!("it takes at most {most} arguments, counting the tensor"));
+    }
+    slots.resize(most, None);
+    for (name, value) in kwargs.into_iter().flatten() {
+        let name: &str = name.extract()?;
+        let attribute = || op.attributes().iter().position(|known| known.name() == name);
+        let at =
+            input_names().position(|known| known == name).or_else(|| Some(count + attribute()?));
+        match at.map(|at| slots[at].replace(value)) {
+            Some(None) => {}
+            Some(Some(_)) => return refuse(format!("`{name}` was given twice")),
+            None => {
+                let known: Vec<_> = op.attributes().iter().map(|known| known.name()).collect();
+                let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+                return refuse(format!("unknown attribute `{name}`; it has {known}"));
+            }
+        }
+    }
+    slots.iter_mut().for_each(|slot| drop(slot.take_if(|value| value.is_none())));
+    let mut attrs = Attrs::new();
+    for (attribute, value) in op.attributes().iter().zip(slots.drain(count..)) {
+        if let Some(value) = value {
+            let name = attribute.name();
+            attrs = attrs.with(name, values::attribute(op.name(), name, &value)?);
+        }
+    }
+    // A later input must not slip into the place of one that is missing.
+    for (at, _) in slots.iter().enumerate().filter(|(_, slot)| slot.is_none()) {
+        match op.inputs().get(at) {
+            Some(name) if name.ends_with('?') => {}
+            name => return refuse(format!("the input `{}` is missing", name.unwrap_or(&"..."))),
+        }
+    }
+    Ok((slots.into_iter().flatten().collect(), attrs))
+}
+
+/// Runs an op on tensors and numbers, on `device` or else on that of the first tensor.
+pub fn run<'py>(
+    py: Python<'py>,
+    device: Option<&host::Device>,
+    op: &str,
+    inputs: &[Bound<'py, PyAny>],
+    attrs: &Attrs,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (mut tensors, mut numbers) = (Vec::with_capacity(inputs.len()), Vec::new());
+    for (at, input) in inputs.iter().enumerate() {
+        if let Ok(tensor) = input.cast::<Tensor>() {
+            tensors.push(tensor.get().host(py)?);
+        } else {
+            numbers.push((at, Number::of(input)?.ok_or_else(|| not_a_tensor(op, input))?));
+        }
+    }
+    let no_device = || PyTypeError::new_err(format!("{op}: at least one input must be a Tensor"));
+    let device = device.or(tensors.first().map(|first| first.device())).ok_or_else(no_device)?;
+    let outputs = py.detach(|| {
+        if numbers.is_empty() {
+            return device.run(op, &tensors, attrs);
+        }
+        let mut filled = Vec::new();
+        for &(at, number) in &numbers {
+            let dtype = dtype_of_number(op, at, &tensors, &numbers);
+            filled.extend(device.run("full", &[], &number.filling(dtype))?);
+        }
+        let mut operands = tensors.clone();
+        numbers.iter().zip(&filled).for_each(|(&(at, _), tensor)| operands.insert(at, tensor));
+        device.run(op, &operands, attrs)
+    });
+    tensor::results(py, outputs.or_raise(py)?)
+}
+
+/// The dtype of the number that is input `at`: that of the op's data, unless it isn't data.
+fn dtype_of_number(
+    op: &str,
+    at: usize,
+    tensors: &[&host::Tensor],
+    numbers: &[(usize, Number)],
+) -> DType {
+    let role = |at: usize| host::Op::find(op).and_then(|op| op.inputs().get(at).copied());
+    match role(at) {
+        Some("indices" | "targets") => return DType::I32,
+        Some("condition") => return DType::Bool,
+        _ => {}
+    }
+    // A `bool` tensor is data only if nothing else is, and a condition never.
+    let conditions = usize::from(role(0) == Some("condition") && numbers[0].0 != 0);
+    let data = tensors.iter().skip(conditions).map(|tensor| tensor.dtype());
+    let own = numbers.iter().map(|(_, number)| number.dtype());
+    let data = data.min_by_key(|&dtype| dtype == DType::Bool);
+    data.or_else(|| own.min_by_key(|&dtype| (dtype != DType::F32, dtype == DType::Bool)))
+        .unwrap_or(DType::F32)
+}
+
+#[cold]
+pub fn not_a_tensor(call: &str, value: &Bound<'_, PyAny>) -> PyErr {
+    let kind = value.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+    PyTypeError::new_err(format!("{call}: it takes a Tensor, not {kind}: `upload` the data first"))
+}
+
+/// The host's table of ops, as JSON.
+#[pyfunction]
+pub fn op_table() -> String {
+    let attribute = |attribute: &host::Attribute| {
+        let (name, default) = (attribute.name(), attribute.default());
+        json!({"name": name, "default": default, "takes_tensor": attribute.takes_tensor()})
+    };
+    let row = |op: &host::Op| {
+        let attributes: Vec<_> = op.attributes().iter().map(attribute).collect();
+        json!({
+            "name": op.name(),
+            "aliases": op.aliases(),
+            "summary": op.summary(),
+            "inputs": op.inputs(),
+            "attributes": attributes,
+        })
+    };
+    host::ops().iter().map(row).collect::<serde_json::Value>().to_string()
+}

@@ -1,0 +1,120 @@
+//! Python's numbers, dtypes, durations and records as the host's, and back.
+
+use std::time::Duration;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyFloat, PyInt, PyString, PyType};
+use registry_host::{AttrValue, Attrs, DType};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::python_half;
+use crate::tensor::Tensor;
+
+#[derive(Clone, Copy)]
+pub enum Number {
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+}
+
+impl Number {
+    /// `None` for anything but a Python number or a NumPy scalar.
+    pub fn of(value: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
+        static INTEGRAL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        static REAL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        let py = value.py();
+        Ok(Some(if value.is_instance_of::<PyBool>() {
+            Self::Bool(value.is_truthy()?)
+        } else if value.is_instance_of::<PyFloat>() {
+            Self::Float(value.extract()?)
+        } else if value.is_instance_of::<PyInt>()
+            || value.is_instance(INTEGRAL.import(py, "numbers", "Integral")?)?
+        {
+            Self::Int(value.extract()?)
+        } else if value.is_instance(REAL.import(py, "numbers", "Real")?)? {
+            Self::Float(value.extract()?)
+        } else {
+            return Ok(value.extract().ok().map(Self::Bool));
+        }))
+    }
+
+    /// The dtype that it has when nothing beside it says otherwise.
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::Bool(_) => DType::Bool,
+            Self::Int(_) => DType::I32,
+            Self::Float(_) => DType::F32,
+        }
+    }
+
+    /// The attributes with which the op `full` makes a 0-d tensor of it.
+    pub fn filling(self, dtype: DType) -> Attrs {
+        Attrs::new().with("shape", [0usize; 0]).with("dtype", dtype).with("value", self)
+    }
+}
+
+impl From<Number> for AttrValue {
+    fn from(number: Number) -> Self {
+        match number {
+            Number::Bool(value) => value.into(),
+            Number::Int(value) => value.into(),
+            Number::Float(value) => value.into(),
+        }
+    }
+}
+
+/// A dtype by its name here, or as anything that NumPy takes for one.
+pub fn dtype(value: &Bound<'_, PyAny>) -> PyResult<DType> {
+    let named =
+        |name: &Bound<'_, PyAny>| DType::from_name(name.cast::<PyString>().ok()?.to_str().ok()?);
+    if let Some(dtype) = named(value) {
+        return Ok(dtype);
+    }
+    let name = python_half(value.py(), "_arrays", "dtype_name")?.call1((value,))?;
+    named(&name).ok_or_else(|| PyTypeError::new_err(format!("{name} is not a dtype")))
+}
+
+/// The value of the attribute `name` of `op`.
+pub fn attribute(op: &str, name: &str, value: &Bound<'_, PyAny>) -> PyResult<AttrValue> {
+    if let Ok(tensor) = value.cast::<Tensor>() {
+        return Ok(tensor.get().host(value.py())?.into());
+    } else if matches!((op, name), ("cast", "to") | ("full", "dtype")) {
+        return Ok(dtype(value)?.into());
+    } else if let Ok(text) = value.cast::<PyString>() {
+        return Ok(text.to_str()?.into());
+    } else if let Some(number) = Number::of(value)? {
+        return Ok(number.into());
+    }
+    value.extract::<Vec<i64>>().map(Into::into).map_err(|_| {
+        let kinds = "a number, a sequence of integers, text or a 0-d tensor";
+        PyTypeError::new_err(format!("{op}: `{name}` must be {kinds}, not {value:?}"))
+    })
+}
+
+/// Infinity is no limit.
+pub fn seconds(name: &str, value: f64) -> PyResult<Duration> {
+    if value >= 0.0 {
+        return Ok(Duration::try_from_secs_f64(value).unwrap_or(Duration::MAX));
+    }
+    Err(PyValueError::new_err(format!("{name} must be 0 seconds or more, not {value}")))
+}
+
+pub fn to_json(record: &impl Serialize) -> PyResult<String> {
+    serde_json::to_string(record).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+pub fn from_json<T: DeserializeOwned>(text: &str) -> PyResult<T> {
+    serde_json::from_str(text).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+/// `record` as an instance of this class of `_records`.
+pub fn to_record<'py>(
+    py: Python<'py>,
+    class: &str,
+    record: &impl Serialize,
+) -> PyResult<Bound<'py, PyAny>> {
+    python_half(py, "_records", class)?.call_method1("from_json", (to_json(record)?,))
+}

@@ -1,0 +1,139 @@
+"""Graphs and custom kernels."""
+
+import gc
+import weakref
+from typing import Any
+
+import numpy as np
+import pytest
+import registry_host as rh
+
+X = np.random.default_rng(1).standard_normal((4, 4)).astype("f4")
+SCALE = rh.CustomKernel.wgsl("""
+struct Scalars { factor: f32, shift: i32 }
+@group(0) @binding(0) var<storage> x: array<f32>;
+@group(0) @binding(1) var<storage, read_write> y: array<f32>;
+@group(0) @binding(2) var<storage, read_write> count: atomic<u32>;
+@group(0) @binding(3) var<uniform> scalars: Scalars;
+@compute @workgroup_size(8)
+fn main(@builtin(global_invocation_id) id: vec3<u32>) {
+    if id.x < arrayLength(&y) { y[id.x] = x[id.x] * scalars.factor + f32(scalars.shift); }
+    atomicAdd(&count, 1u);
+}""")
+
+
+def test_a_graph_is_recorded_once_for_each_signature(device: rh.Device) -> None:
+    weights, recorded = device.upload(X), []
+
+    @rh.Graph
+    def layer(x: rh.Tensor, gain: rh.Tensor) -> rh.Tensor:
+        recorded.append(x.shape)
+        return ((x @ weights + 1) * gain).relu()
+
+    for rows, gain in (4, 1.0), (4, -2.0), (2, 0.5):
+        expected = np.maximum((X[:rows].astype("f8") @ X + 1) * gain, 0)
+        result = layer(device.upload(X[:rows]), gain)
+        np.testing.assert_allclose(result.numpy(), expected, atol=1e-5)
+    assert (recorded, layer.compiled_signatures) == ([(4, 4), (2, 4)], 2)
+    assert rh.Graph(lambda x: (x + x).relu().exp()).compile(weights) == 1
+
+
+def test_state_is_updated_in_place_and_what_was_taken_out_keeps_its_values(
+    device: rh.Device,
+) -> None:
+    def remember(row: rh.Tensor, position: rh.Tensor, *, state: rh.State) -> list[rh.Tensor]:
+        state[0] = state[0].update_slice(row, axes=0, start=position)
+        return [state[0].sum(0)]
+
+    inner, cache, taken = rh.Graph(remember), rh.State(device.zeros((4, 4))), []
+    outer = rh.Graph(lambda *inputs, state: inner(*inputs, state=state))
+    for position in range(4):
+        (total,) = outer(device.upload(X[None, position]), position, state=cache)
+        np.testing.assert_allclose(total, X[: position + 1].sum(0, "f8"), atol=1e-6)
+        taken += [*cache] if position == 1 else []
+    np.testing.assert_array_equal(cache[-1], X)
+    np.testing.assert_array_equal(taken[0], X * [[1], [1], [0], [0]])
+
+
+def test_updating_state_takes_no_second_buffer() -> None:
+    def bump(*, state: rh.State) -> None:
+        state[0] += 1
+
+    device = rh.open("cpu")
+    state, graph = rh.State(device.zeros(1 << 20)), rh.Graph(bump)
+    assert [graph(state=state) for _ in range(3)] == [None] * 3
+    assert (device.metrics().pool_peak or 0) in range(4 << 20, 8 << 20)
+    assert state[0][-1].item() == 3
+
+
+def test_a_graphs_function_may_fail(cpu: rh.Device) -> None:
+    x, own = cpu.upload(X), KeyError("ours")
+
+    def fail(_: rh.Tensor) -> None:
+        raise own
+
+    with pytest.raises(KeyError) as raised:
+        rh.Graph(fail)(x)
+    assert raised.value is own and raised.traceback[-1].name == "fail"
+    with pytest.raises(rh.ArgumentError, match="has no values"):
+        rh.Graph(lambda x: x if x.sum() > 0 else -x)(x)
+    with pytest.raises(TypeError, match="not int"):
+        rh.Graph(lambda x: 1)(x)  # type: ignore[arg-type, return-value]
+    state = rh.State(x)
+    with pytest.raises(rh.ArgumentError, match="a graph is updating it"):
+        rh.Graph(lambda **_: state[0])(state=state)
+    np.testing.assert_array_equal(state[0], X)
+
+
+def test_an_object_that_holds_a_graph_of_its_own_method_is_collected(cpu: rh.Device) -> None:
+    class Model:
+        def __init__(self) -> None:
+            self.graph = rh.Graph(self.forward)
+
+        def forward(self, x: rh.Tensor) -> rh.Tensor:
+            return -x
+
+    model = Model()
+    assert model.graph(cpu.upload(1)).item() == -1
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
+
+
+def test_wgsl_runs_alone_and_in_a_graph(routes: dict[str, rh.Device]) -> None:
+    def scale(x: rh.Tensor) -> Any:
+        return SCALE(x.T, outputs=[x, ((), np.uint32)], scalars=[2.5, -1], workgroups=(3,))
+
+    for call in scale, rh.Graph(scale):
+        y, count = call(routes["lavapipe"].upload(X))
+        np.testing.assert_allclose(y, X.T.astype("f8") * 2.5 - 1, atol=1e-6)
+        assert count.item() == 24
+    with pytest.raises(rh.UnsupportedError, match="wgpu and cuda"):
+        scale(routes["cpu"].upload(X))
+
+
+def test_a_bad_kernel_or_launch_is_explained(routes: dict[str, rh.Device]) -> None:
+    x = routes["lavapipe"].upload(X)
+    with pytest.raises(rh.CompileError) as raised:
+        rh.CustomKernel.wgsl("\n\nfn main( {")(x, outputs=[x])
+    assert raised.value.line == 3 and "expected" in raised.value.log
+    launches: dict[str, dict[str, Any]] = {
+        "an output is": {"outputs": ["f32"]},
+        "one to three counts": {"invocations": (1, 1, 1, 1)},
+        "doesn't fit 32 bits": {"scalars": [2**32]},
+        "a scalar is": {"scalars": ["1"]},
+        "it has no output": {},
+    }
+    for words, keywords in launches.items():
+        with pytest.raises((TypeError, ValueError, OverflowError), match=words):
+            SCALE(x, **keywords)
+
+
+def test_stablehlo_runs_on_pjrt(routes: dict[str, rh.Device]) -> None:
+    square = rh.CustomKernel.stablehlo("""
+        func.func @main(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
+            %y = stablehlo.multiply %x, %x : tensor<4x4xf32>
+            return %y : tensor<4x4xf32>
+        }""")
+    np.testing.assert_allclose(square(routes["pjrt.cpu"].upload(X)), X.astype("f8") ** 2, rtol=1e-6)

@@ -1,0 +1,235 @@
+"""Every op method and operator, against NumPy in f64."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytest
+import registry_host as rh
+from numpy.typing import NDArray
+from registry_host import _ops
+
+Array = NDArray[Any]
+random = np.random.default_rng(0)
+# Each is exact in f32.
+X, Y, G = random.standard_normal((3, 4, 6)).astype("f4").astype("f8")
+W, B, POSITIVE = X[0], Y[0], np.abs(X) + 0.5
+LABELS = np.array([5, 0, 2, 2], "i4")
+ONE_HOT = np.eye(6)[LABELS]
+erf = np.vectorize(math.erf)
+
+
+def sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+def softmax(x: Array, axis: int = -1) -> Any:
+    return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+
+
+def rms_norm(x: Array, weight: Array) -> Any:
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * weight
+
+
+def rope(x: Array, offset: int = 0) -> Array:
+    angles = np.outer(offset + np.arange(4), 10000.0 ** (-np.arange(3) / 3))
+    turned = (x[:, :3] + 1j * x[:, 3:]) * np.exp(1j * angles)
+    return np.hstack([turned.real, turned.imag])
+
+
+def gradient(function: Callable[[Array], Any], at: Array, weights: Any = G) -> Array:
+    """That of `sum(weights * function(at))`, by central differences."""
+    steps = 1e-6 * np.eye(at.size).reshape(-1, *at.shape)
+    slopes = [np.sum(weights * (function(at + h) - function(at - h))) / 2e-6 for h in steps]
+    return np.reshape(slopes, at.shape)
+
+
+def adamw() -> tuple[Array, Array, Array]:
+    m, v = 0.9 * Y + 0.1 * G, 0.999 * POSITIVE + 0.001 * G * G
+    return (
+        X * (1 - 0.1 * 0.01) - 0.1 * m / (1 - 0.9**3) / (np.sqrt(v / (1 - 0.999**3)) + 1e-8),
+        m,
+        v,
+    )
+
+
+def loss(logits: Array) -> Any:
+    return -np.log(softmax(logits)[ONE_HOT == 1]).mean()
+
+
+WINDOWS = np.lib.stride_tricks.sliding_window_view(X, (2, 3))
+FUTURE = np.triu(np.full((4, 4), -np.inf), 1)
+Case = tuple[tuple[Any, ...], dict[str, Any], Any]
+# The arguments, the keyword arguments and the answer. Arrays are uploaded.
+CASES: dict[str, Case] = {
+    "relu": ((X,), {}, np.maximum(X, 0)),
+    "leaky_relu": ((X, 0.25), {}, np.where(X > 0, X, X / 4)),
+    "elu": ((X,), {}, np.where(X > 0, X, np.expm1(X))),
+    "sigmoid": ((X,), {}, sigmoid(X)),
+    "silu": ((X,), {}, X * sigmoid(X)),
+    "gelu": ((X,), {"approximate": "none"}, X * (1 + erf(X / math.sqrt(2))) / 2),
+    "clip": ((X, None, 0.5), {}, np.minimum(X, 0.5)),
+    "erf": ((X,), {}, erf(X)),
+    "neg": ((X,), {}, -X),
+    **{name: ((X,), {}, getattr(np, name)(X)) for name in "tanh abs exp sin cos".split()},
+    **{name: ((POSITIVE,), {}, getattr(np, name)(POSITIVE)) for name in ("log", "sqrt")},
+    **{name: ((X, B), {}, getattr(np, name)(X, B)) for name in ("maximum", "minimum")},
+    **{
+        name: ((X, W), {}, getattr(operator, name)(X, W))
+        for name in "add sub mul eq ne lt le gt ge".split()
+    },
+    "div": ((X, POSITIVE), {}, X / POSITIVE),
+    "pow": ((POSITIVE, Y), {}, POSITIVE**Y),
+    "where": ((X > 0, Y, -1), {}, np.where(X > 0, Y, -1)),
+    "cast": ((X * 4, np.int32), {}, (X * 4).astype("i4")),
+    "map": ((X, Y, 2), {"expr": "a*b+c"}, X * Y + 2),
+    "sum": ((X,), {}, X.sum()),
+    "mean": ((X, 1), {"keepdims": True}, X.mean(1, keepdims=True)),
+    "max": ((X,), {"axes": (0, 1)}, X.max()),
+    "min": ((X, [0]), {}, X.min(0)),
+    "argmax": ((X, np.int64(-1)), {}, X.argmax(-1)),
+    "dot": ((W, B), {}, W @ B),
+    "softmax": ((X, 0), {}, softmax(X, 0)),
+    "log_softmax": ((X,), {}, np.log(softmax(X))),
+    "layer_norm": ((X,), {"bias": B, "weight": W}, rms_norm(X - X.mean(1)[:, None], W) + B),
+    "rms_norm": ((X, W), {}, rms_norm(X, W)),
+    "rope": ((X,), {"offset": np.array(3, "i4")}, rope(X, 3)),
+    "matmul": ((X, Y), {"transpose_b": True}, X @ Y.T),
+    "conv2d": ((X, Y[:2, :3], None, 2), {}, np.einsum("ijkl,kl", WINDOWS, Y[:2, :3])[::2, ::2]),
+    "attention": (
+        (X[None], Y[None], G[None]),
+        {"causal": True},
+        (softmax(X @ Y.T / math.sqrt(6) + FUTURE) @ G)[None],
+    ),
+    "reshape": ((X, (3, -1)), {}, X.reshape(3, -1)),
+    "transpose": ((X,), {}, X.T),
+    "broadcast_to": ((W, (2, 6)), {}, np.broadcast_to(W, (2, 6))),
+    "pad": ((X, (0, 1), 2), {"value": 7}, np.pad(X, [(0, 2), (1, 2)], constant_values=7)),
+    "concat": ((X, Y, G), {"axis": 1}, np.hstack([X, Y, G])),
+    "slice": ((X,), {"axes": 1, "start": 4, "step": -2}, X[:, 4::-2]),
+    "update_slice": ((X, Y[:1]), {"axes": 0, "start": 3}, np.vstack([X[:3], Y[:1]])),
+    "gather": ((X, LABELS, 1), {}, X[:, LABELS]),
+    "scatter_add": ((W, LABELS, B[:4]), {}, W + B[:4] @ ONE_HOT),
+    "silu_backward": ((G, X), {}, gradient(lambda x: x * sigmoid(x), X)),
+    "softmax_backward": ((G, softmax(X)), {}, gradient(softmax, X)),
+    "rms_norm_backward": (
+        (G, X, W),
+        {},
+        (gradient(lambda x: rms_norm(x, W), X), gradient(lambda w: rms_norm(X, w), W)),
+    ),
+    "rope_backward": ((G,), {}, gradient(rope, X)),
+    "matmul_backward": ((G[:, :4], X, Y.T), {}, (G[:, :4] @ Y, X.T @ G[:, :4])),
+    "cross_entropy": ((X, LABELS), {}, loss(X)),
+    "cross_entropy_backward": ((X, LABELS), {}, gradient(loss, X, 1)),
+    "adamw_step": ((X, Y, POSITIVE, G), {"lr": 0.1, "step": 3}, adamw()),
+    # The codes 0, 7 and 15 stand for -1, 0 and 1.
+    "nf4_dequant": ((np.array([0x0F, 0x7F], "u1"), W[:2], 2), {}, [-W[0], W[0], 0, W[1]]),
+}
+
+
+def uploaded(device: rh.Device, value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    return device.upload(value, "f32" if value.dtype == "f8" else None)
+
+
+def agrees(tensor: rh.Tensor, expected: Any) -> None:
+    assert tensor.shape == np.shape(expected)
+    np.testing.assert_allclose(tensor.numpy().astype("f8"), expected, rtol=2e-5, atol=2e-5)
+
+
+def test_every_op_has_a_case() -> None:
+    assert {op["name"] for _, op in _ops.methods()} == {*CASES, "eigh"}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_op(device: rh.Device, name: str) -> None:
+    arguments, keywords, expected = CASES[name]
+    first, *rest = (uploaded(device, each) for each in arguments)
+    keywords = {key: uploaded(device, each) for key, each in keywords.items()}
+    for got in getattr(first, name)(*rest, **keywords), device.run(name, first, *rest, **keywords):
+        several = isinstance(expected, tuple)
+        for pair in zip(got, expected, strict=True) if several else [(got, expected)]:
+            agrees(*pair)
+
+
+def test_eigh(device: rh.Device) -> None:
+    matrix = X @ X.T
+    values, vectors = device.upload(matrix, "f32").eigh()
+    agrees(values, np.linalg.eigvalsh(matrix))
+    np.testing.assert_allclose((vectors * values).numpy(), matrix @ vectors.numpy(), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", "add sub mul truediv pow eq ne lt le gt ge".split())
+def test_operators_take_numbers_on_either_side(device: rh.Device, name: str) -> None:
+    apply = getattr(operator, name)
+    for a, b in (POSITIVE, W), (POSITIVE, 2), (1.5, POSITIVE), (np.float32(3), POSITIVE):
+        agrees(apply(uploaded(device, a), uploaded(device, b)), apply(a, b))
+
+
+def test_the_other_operators(device: rh.Device) -> None:
+    x, y = uploaded(device, X), uploaded(device, Y)
+    agrees(abs(-x) @ y.T, abs(X) @ Y.T)
+    agrees((x > 0) & ~(y > 0) | (x < -1), (X > 0) & ~(Y > 0) | (X < -1))
+    agrees((x > 0).where(1, 0.5), np.where(X > 0, 1, 0.5))
+    agrees(x.take(-1), X[-1])
+    assert (device.upload([7, -7]) / 2).tolist() == [3, -3]
+
+
+INDICES = np.s_[
+    1, -1, (1, 2), ..., (), (..., 0), (None, 1, None), np.int64(2), 1:, 9:, ::-1, 2::-2, -9::-1
+]
+
+
+@pytest.mark.parametrize("index", [*INDICES, np.s_[1:3, ::2], np.s_[:, 4:0:-1]], ids=str)
+def test_indexing_is_numpys(cpu: rh.Device, index: Any) -> None:
+    agrees(uploaded(cpu, X)[index], X[index])
+
+
+def test_tensors_iterate_and_convert(cpu: rh.Device) -> None:
+    x = cpu.upload([[1, 2], [3, 4]])
+    assert [row.tolist() for row in x] == [[1, 2], [3, 4]]
+    assert x[cpu.upload([1])].tolist() == [[3, 4]]
+    assert (len(x), int(x[1, 0]), float(x.sum()), bool(x[0, 0] > 1)) == (2, 3, 10.0, False)
+    assert x[0, 0][...].item() == 1
+    assert repr(x) == "Tensor(i32[2, 2] on cpu:0)"
+    assert (x.device, x.ndim, x.size) == (cpu, 2, 4)
+
+
+BAD_CALLS: list[tuple[Callable[[Any], object], type[Exception], str]] = [
+    (lambda x: x.sum(axis=0), TypeError, "unknown attribute `axis`; it has axes, keepdims"),
+    (lambda x: x.softmax(0, axis=0), TypeError, "`axis` was given twice"),
+    (lambda x: x.reshape(6, 4), TypeError, "at most 2 arguments"),
+    (lambda x: x.layer_norm(bias=x), TypeError, "`weight` is missing"),
+    (lambda x: x.add(), TypeError, "`b` is missing"),
+    (lambda x: x.concat(None), TypeError, "is missing"),
+    (lambda x: x.reshape([1.5]), TypeError, "`shape` must be"),
+    (lambda x: x.reshape((5,)), rh.ShapeError, "24 elements"),
+    (lambda x: x.softmax(2**70), OverflowError, ""),
+    (lambda x: x + X, TypeError, "`upload` the data first"),
+    (lambda x: X == x, TypeError, "`upload` the data first"),
+    (lambda x: x + "1", TypeError, "unsupported operand"),
+    (lambda x: x & x, TypeError, "take bool"),
+    (lambda x: x + x.cast("f16"), rh.DTypeError, "`cast`"),
+    (lambda x: x.cast("i32") * 0.5, rh.ArgumentError, "a value of i32"),
+    (lambda x: x.cast("i8"), rh.DTypeError, "is not one of"),
+    (lambda x: x + rh.open("cpu").zeros(6), rh.ArgumentError, "another opening"),
+    (lambda x: x.device.run("rleu", x), rh.UnknownOpError, "did you mean `relu`"),
+    (lambda x: rh.Tensor.add(1, 2), TypeError, "must be a Tensor"),  # type: ignore[arg-type]
+    (lambda x: x[4], IndexError, "outside axis 0"),
+    (lambda x: x[0, 0, 0], IndexError, "too many"),
+    (lambda x: x[[0, 1]], TypeError, "gather"),
+    (lambda x: bool(x), ValueError, "not one element"),
+    (lambda x: iter(x.sum()), TypeError, "0-d"),
+]
+
+
+@pytest.mark.parametrize(("call", "kind", "words"), BAD_CALLS)
+def test_a_bad_call_names_its_cause(
+    cpu: rh.Device, call: Callable[[Any], object], kind: type[Exception], words: str
+) -> None:
+    with pytest.raises(kind) as raised:
+        call(uploaded(cpu, X))
+    assert words in str(raised.value)

@@ -1,0 +1,155 @@
+"""Ctrl-C, the GIL, forking and exiting, each in a Python of its own."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from stand_ins import CudaDriver
+
+PRELUDE = """
+import os, signal, sys, threading, time
+import registry_host as rh
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def interrupted(call, once=lambda: True):
+    # Only if the call releases the GIL can this thread press Ctrl-C.
+    def press():
+        time.sleep(0.3)
+        while not once():
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    try:
+        threading.Thread(target=press, daemon=True).start()
+        call()
+    except KeyboardInterrupt:
+        return
+    sys.exit("the call returned")
+
+def in_child(call):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        call()
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
+
+def script(pairs):
+    with open(os.environ["LD_LIBRARY_PATH"] + "/script", "a") as file:
+        file.write(pairs + "\\n")
+"""
+
+
+def run(program: str) -> None:
+    """A hang is a failure too."""
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(program)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("call", ["registry.list", "registry.open"])
+def test_ctrl_c_interrupts_discovery(hung_driver: Path, call: str) -> None:
+    run(f"""
+        registry = rh.Registry(timeout=3600)
+        interrupted({call}, once=lambda: os.path.exists({str(hung_driver)!r}))
+        assert registry.open("cpu").upload(2).item() == 2
+
+        def probe_afresh():
+            del os.environ["LD_LIBRARY_PATH"]
+            assert registry.select().entry.is_ready
+
+        in_child(probe_afresh)
+    """)
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_ctrl_c_interrupts_a_wait_and_loses_nothing(driver: CudaDriver, isolate: bool) -> None:
+    run(f"""
+        device = rh.open("cuda", isolate={isolate})
+        device.upload([0, 0]).numpy()
+        script("busy 1")
+        x = device.upload([1, 2])
+        assert device.wait(0.06) is False
+        for call in device.wait, lambda: device.wait(3600), x.numpy:
+            interrupted(call)
+        script("busy 0")
+        assert device.wait() and x.tolist() == [1, 2]
+
+        # Nor does the exit wait for a stuck device.
+        script("busy 1")
+        interrupted(device.upload([3]).item)
+    """)
+
+
+def test_ctrl_c_ends_a_pools_job() -> None:
+    run("""
+        pool, seen, resume = rh.DevicePool.open(["cpu"]), [], threading.Event()
+
+        def work(member, shard):
+            seen.append(threading.get_native_id())
+            resume.wait()
+            return shard
+
+        interrupted(lambda: pool.map(work, pool[0].zeros(9), shard_len=1), once=lambda: seen)
+        resume.set()
+        while os.path.exists(f"/proc/self/task/{seen[0]}"):
+            time.sleep(0.01)
+        assert len(seen) == 1
+    """)
+
+
+def test_listing_loads_no_driver_so_a_forked_child_can_use_cuda(driver: CudaDriver) -> None:
+    run("""
+        assert rh.list().entry("cuda:0").is_ready
+        loaded = open("/proc/self/maps").read()
+        assert not any(name in loaded for name in ("libcuda", "libregistry_", "vulkan", "numpy"))
+
+        def use_cuda():
+            assert rh.open("cuda").upload([1, 2]).tolist() == [1, 2]
+
+        in_child(use_cuda)
+    """)
+
+
+def test_a_child_keeps_the_cpu_and_is_refused_other_open_devices() -> None:
+    run("""
+        devices = [*map(rh.open, ["cpu", "wgpu", "pjrt.cpu"]), rh.open("cpu", isolate=True)]
+        tensors = [device.full(1 << 20, 1) for device in devices]
+        sampler = rh.Monitor("cpu").start(0.001)
+
+        def use_them():
+            assert tensors.pop(0).sum().item() == 1 << 20
+            for call in [sampler.latest, devices[1].wait, *(tensor.relu for tensor in tensors)]:
+                try:
+                    call()
+                except rh.DeviceLostError as error:
+                    assert "forked" in str(error)
+                else:
+                    sys.exit(f"{call} worked")
+            tensors.clear()
+            devices.clear()
+
+        in_child(use_them)
+        assert [tensor.sum().item() for tensor in tensors] == [1 << 20] * 4
+    """)
+
+
+def test_threads_share_a_device_and_may_outlive_the_program() -> None:
+    run("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        device = rh.open("cpu")
+        graph = rh.Graph(lambda x: (x * 2).sum())
+        with ThreadPoolExecutor(4) as threads:
+            sums = threads.map(lambda n: graph(device.full(n % 5 + 1, n)).item(), range(200))
+        assert [*sums] == [2 * n * (n % 5 + 1) for n in range(200)]
+
+        def for_ever():
+            while True:
+                device.zeros(8).relu().numpy()
+
+        threading.Thread(target=for_ever, daemon=True).start()
+        time.sleep(0.05)
+    """)
