@@ -182,6 +182,7 @@ pub struct PoolTable {
 #[derive(StableAbi)]
 pub struct PinnedTable {
     pub alloc_host: unsafe extern "C" fn(this: Handle, bytes: usize) -> Outcome<RawHostBuffer>,
+    pub pin: unsafe extern "C" fn(this: Handle, start: *mut u8, len: usize) -> Outcome<RawCallback>,
 }
 
 #[repr(C)]

@@ -176,9 +176,7 @@ impl Graphs for Client {
 impl Pooled for Client {
     fn trim(&self) -> Result<()> {
         self.headroom.lock().forget();
-        self.connection.call::<()>(&Command::Trim)?;
-        self.transfers.trim();
-        Ok(())
+        self.transfers.trim()
     }
 }
 

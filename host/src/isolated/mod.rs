@@ -10,9 +10,11 @@
 mod client;
 mod command;
 mod connection;
+mod crew;
 mod fence;
 mod headroom;
 mod permits;
+mod pins;
 mod queue;
 mod reply;
 mod server;

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::command::{Command, Piece, Run};
+use super::pins::Pins;
 use super::reply::NO_TICKET;
 use super::server::Replies;
 use super::shared_memory::SharedMemory;
@@ -27,6 +28,8 @@ pub(super) enum Job {
 
 pub(super) struct Queue {
     device: DeviceHandle,
+    // Before the memory, so that it is dropped first.
+    pins: Pins,
     memory: SharedMemory,
     replies: Replies,
     /// An error is that of an allocation which the application didn't wait for.
@@ -41,6 +44,7 @@ impl Queue {
     pub fn new(device: DeviceHandle, memory: SharedMemory, replies: Replies) -> Self {
         Self {
             device,
+            pins: Pins::default(),
             memory,
             replies,
             buffers: FxHashMap::default(),
@@ -101,7 +105,10 @@ impl Queue {
                 self.device.wait(None)?;
                 return self.unreported.take().map_or(Ok(()), Err);
             }
-            Command::Trim => return self.device.trim(),
+            Command::Trim => {
+                self.pins = Pins::default();
+                return self.device.trim();
+            }
             // A mark is only answered, and the rest are not run here.
             _ => {}
         }
@@ -128,13 +135,15 @@ impl Queue {
     }
 
     fn with_piece(
-        &self,
+        &mut self,
         piece: Piece,
         copy: impl FnOnce(&Buffer, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
+        // SAFETY: the application releases only slots that it has held since before a `Trim`.
+        unsafe { self.pins.prepare(&self.device, &self.memory, piece.slot, piece.bytes) };
         let buffer = self.buffer(piece.buffer)?;
         // SAFETY: the slot is the worker's until this command is answered.
-        unsafe { self.memory.with_slot(piece.slot, piece.bytes, |slot| copy(buffer, slot)) }
+        unsafe { self.memory.with_slot(piece.slot, 0..piece.bytes, |slot| copy(buffer, slot)) }
     }
 
     fn read(&mut self, piece: Piece) -> Result<()> {

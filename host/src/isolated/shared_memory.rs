@@ -5,13 +5,14 @@
 
 use std::fs::{File, OpenOptions};
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 
 use memmap2::MmapRaw;
 
 pub(super) const SLOTS: usize = 4;
-pub(super) const SLOT_BYTES: usize = 32 << 20;
+pub(super) const SLOT_BYTES: usize = 16 << 20;
 /// A whole number of pages on every system.
 const HEADER_BYTES: usize = 64 << 10;
 const TOTAL_BYTES: usize = HEADER_BYTES + SLOTS * SLOT_BYTES;
@@ -50,11 +51,15 @@ impl SharedMemory {
         unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().cast()) }
     }
 
-    /// Lends the first `bytes` of a slot to `work`.
+    pub fn address(&self, slot: usize) -> *mut u8 {
+        self.map.as_mut_ptr().wrapping_add(start_of(slot))
+    }
+
+    /// Lends some bytes of a slot to `work`.
     ///
     /// # Safety
     ///
-    /// The slot is the caller's until this returns.
+    /// Those bytes are the caller's until this returns.
     ///
     /// # Panics
     ///
@@ -62,13 +67,13 @@ impl SharedMemory {
     pub unsafe fn with_slot<T>(
         &self,
         slot: usize,
-        bytes: usize,
+        bytes: Range<usize>,
         work: impl FnOnce(&mut [u8]) -> T,
     ) -> T {
-        assert!(slot < SLOTS && bytes <= SLOT_BYTES, "{bytes} bytes don't fit slot {slot}");
+        assert!(slot < SLOTS && bytes.end <= SLOT_BYTES, "bytes {bytes:?} aren't in slot {slot}");
         // SAFETY: the range is in the mapping, and the caller has it to itself.
         work(unsafe {
-            std::slice::from_raw_parts_mut(self.map.as_mut_ptr().add(start_of(slot)), bytes)
+            std::slice::from_raw_parts_mut(self.address(slot).add(bytes.start), bytes.len())
         })
     }
 
@@ -76,7 +81,7 @@ impl SharedMemory {
     ///
     /// # Safety
     ///
-    /// As for [`with_slot`](Self::with_slot).
+    /// The slot is the caller's, and the worker doesn't have it pinned.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub unsafe fn release(&self, slot: usize) {
         #[cfg(target_os = "linux")]

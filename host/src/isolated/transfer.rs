@@ -4,13 +4,13 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use registry_core::DeviceError;
 
 use super::command::{Command, Piece};
 use super::connection::{Answer, Connection};
+use super::crew::{PART, copy_in_parts};
 use super::permits::{Permit, Permits};
 use super::shared_memory::{SLOT_BYTES, SLOTS};
 
@@ -18,9 +18,6 @@ use super::shared_memory::{SLOT_BYTES, SLOTS};
 const INLINE_BYTES: usize = 64 << 10;
 /// Some backends move a whole buffer much faster than a part, so small transfers are not cut.
 const SHORTEST_PIECE: usize = 4 << 20;
-/// What it takes to pay for starting a thread that copies.
-const BYTES_PER_THREAD: usize = 2 << 20;
-const MOST_THREADS: usize = 8;
 
 pub(super) struct Transfers {
     connection: Arc<Connection>,
@@ -42,49 +39,74 @@ impl Transfers {
                 data: data.into(),
             });
         }
-        for range in pieces(data.len()) {
+        let mut pieces = pieces(data.len());
+        let next = || {
+            let Some(range) = pieces.next() else { return Ok(None) };
             connection.alive()?;
             let slot = self.slots.take();
             let piece = piece_of(buffer, offset, &range, &slot);
-            // SAFETY: this thread holds the permit, and no command names the slot yet.
-            unsafe {
-                connection.memory.with_slot(piece.slot, piece.bytes, |to| copy(&data[range], to));
-            }
-            connection.ask(&Command::Write(piece), move |_| drop(slot));
-        }
+            let outgoing = Outgoing { connection, piece, slot: Some(slot) };
+            Ok(Some((outgoing, data[range].chunks(PART))))
+        };
+        copy_in_parts(data.len(), next, |outgoing, at, part: &[u8]| {
+            let (slot, range) = (outgoing.piece.slot, at..at + part.len());
+            // SAFETY: the permit is held, no command names the slot yet, and parts don't overlap.
+            unsafe { connection.memory.with_slot(slot, range, |to| to.copy_from_slice(part)) }
+        })?;
         connection.alive()
     }
 
     pub fn read(&self, buffer: u64, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
-        let connection = &self.connection;
+        let (connection, bytes) = (&self.connection, into.len());
         connection.alive()?;
-        let mut unasked = pieces(into.len()).peekable();
-        let mut coming = VecDeque::<(Range<usize>, Answer<Permit>)>::new();
-        loop {
-            // A thread that holds a slot never waits for another, or two could wait for each other.
+        let (mut unasked, mut unfilled) = (pieces(bytes).peekable(), into);
+        let mut coming = VecDeque::<(usize, Answer<Permit>)>::new();
+        let next = || {
+            // A transfer that holds a slot never waits for another, or two could wait for each other.
             while unasked.peek().is_some()
                 && let Some(slot) =
                     if coming.is_empty() { Some(self.slots.take()) } else { self.slots.try_take() }
                 && let Some(range) = unasked.next()
             {
                 let command = Command::Read(piece_of(buffer, offset, &range, &slot));
-                coming.push_back((range, connection.begin(&command, slot)));
+                coming.push_back((range.len(), connection.begin(&command, slot)));
             }
-            let Some((range, answer)) = coming.pop_front() else { return Ok(()) };
-            let (_, slot) = answer.wait()?;
-            let to = &mut into[range];
-            // SAFETY: this thread holds the permit, and the worker has answered.
-            unsafe { connection.memory.with_slot(slot.number(), to.len(), |from| copy(from, to)) };
-        }
+            let Some((len, answer)) = coming.pop_front() else { return Ok(None) };
+            let (_, slot) = answer.wait().inspect_err(|_| coming.clear())?;
+            Ok(unfilled.split_off_mut(..len).map(|piece| (slot, piece.chunks_mut(PART))))
+        };
+        copy_in_parts(bytes, next, |slot, at, part: &mut [u8]| {
+            let (slot, range) = (slot.number(), at..at + part.len());
+            // SAFETY: the permit is held, the worker has answered, and parts don't overlap.
+            unsafe { connection.memory.with_slot(slot, range, |from| part.copy_from_slice(from)) }
+        })
     }
 
-    /// Gives the pages of idle slots back to the system.
-    pub fn trim(&self) {
+    /// Trims the device, and gives the pages of idle slots back to the system.
+    pub fn trim(&self) -> Result<(), DeviceError> {
+        // The slots of earlier writes are idle once this is answered.
+        self.connection.call::<()>(&Command::Mark)?;
         let idle: Vec<Permit> = std::iter::from_fn(|| self.slots.try_take()).collect();
+        self.connection.call::<()>(&Command::Trim)?;
         for slot in &idle {
-            // SAFETY: this thread holds the permit, and no command names the slot.
+            // SAFETY: this thread has held the permit since before the worker unpinned every slot.
             unsafe { self.connection.memory.release(slot.number()) };
         }
+        Ok(())
+    }
+}
+
+/// A slot that is being filled. It goes to the worker when the last thread lets go of it.
+struct Outgoing<'a> {
+    connection: &'a Connection,
+    piece: Piece,
+    slot: Option<Permit>,
+}
+
+impl Drop for Outgoing<'_> {
+    fn drop(&mut self) {
+        let slot = self.slot.take();
+        self.connection.ask(&Command::Write(self.piece), move |_| drop(slot));
     }
 }
 
@@ -97,30 +119,4 @@ fn piece_of(buffer: u64, offset: usize, range: &Range<usize>, slot: &Permit) -> 
 fn pieces(bytes: usize) -> impl Iterator<Item = Range<usize>> {
     let step = (bytes / 16).next_power_of_two().clamp(SHORTEST_PIECE, SLOT_BYTES);
     (0..bytes.max(1)).step_by(step).map(move |start| start..bytes.min(start + step))
-}
-
-/// Copies on several threads, since one is slower than a GPU's bus.
-fn copy(from: &[u8], to: &mut [u8]) {
-    static CORES: LazyLock<usize> =
-        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    const PART: usize = 512 << 10;
-
-    let threads = (from.len() / BYTES_PER_THREAD).min(MOST_THREADS);
-    // The worker needs the other half of the cores.
-    let threads = if threads > 1 { threads.min(*CORES / 2) } else { 1 };
-    if threads <= 1 {
-        return to.copy_from_slice(from);
-    }
-    let parts = Mutex::new(from.chunks(PART).zip(to.chunks_mut(PART)));
-    let work = || {
-        let next = || parts.lock().next();
-        std::iter::from_fn(next).for_each(|(from, to)| to.copy_from_slice(from));
-    };
-    std::thread::scope(|scope| {
-        for _ in 1..threads {
-            // The others take the share of a thread that can't start.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
-        }
-        work();
-    });
 }

@@ -81,7 +81,19 @@ pub fn pinned<D: Pinned>() -> Named {
             Ok(RawHostBuffer { start, len, free: RawCallback::new(move || drop(owner)) })
         })
     }
-    (v1::PINNED, RawExtension::new(const { &v1::PinnedTable { alloc_host: alloc_host::<D> } }))
+    unsafe extern "C" fn pin<D: Pinned>(
+        this: Handle,
+        start: *mut u8,
+        len: usize,
+    ) -> Outcome<RawCallback> {
+        guard::<_, DeviceError>(|| {
+            // SAFETY: see the module's rule; the host's caller vouches for the memory.
+            let pinned = unsafe { borrow::<D>(this).pin(start, len) }?;
+            Ok(RawCallback::new(move || drop(pinned)))
+        })
+    }
+    let table = const { &v1::PinnedTable { alloc_host: alloc_host::<D>, pin: pin::<D> } };
+    (v1::PINNED, RawExtension::new(table))
 }
 
 pub fn native_handle<D: NativeHandles>() -> Named {

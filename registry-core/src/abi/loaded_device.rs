@@ -212,6 +212,18 @@ impl DeviceHandle {
         Ok(HostBuffer { raw, _device: self.clone() })
     }
 
+    /// Makes the caller's memory transfer quickly until the result is dropped.
+    ///
+    /// # Safety
+    ///
+    /// The `len` bytes at `start` are whole pages, which stay mapped as they are until then.
+    pub unsafe fn pin(&self, start: *mut u8, len: usize) -> Result<Box<dyn Send>> {
+        let table = self.0.pinned.ok_or_else(|| lacks(v1::PINNED))?;
+        // SAFETY: see the module's rule; the caller vouches for the memory.
+        let free = outcome::<_, DeviceError>(unsafe { (table.pin)(self.this(), start, len) })?;
+        Ok(Box::new(HostBuffer { raw: RawHostBuffer { start, len, free }, _device: self.clone() }))
+    }
+
     fn native(&self) -> Result<&'static v1::NativeHandleTable> {
         self.0.native.ok_or_else(|| lacks(v1::NATIVE_HANDLE))
     }

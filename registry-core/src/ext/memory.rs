@@ -18,6 +18,17 @@ pub trait Pinned: Device {
     /// `bytes` of initialised host memory, aligned to 8 bytes or more, which `write` and `read`
     /// recognise by its address. The host drops it before the device.
     fn alloc_host(&self, bytes: usize) -> Result<Self::HostBuffer, DeviceError>;
+
+    /// Makes pages of the host's own as quick as those of `alloc_host`, until the result is dropped.
+    /// The host drops it before the device, and does without if this fails.
+    ///
+    /// # Safety
+    ///
+    /// The `len` bytes at `start` are whole pages, which stay mapped as they are until then.
+    unsafe fn pin(&self, start: *mut u8, len: usize) -> Result<Box<dyn Send>, DeviceError> {
+        let _ = (start, len);
+        Err(DeviceError::Unsupported("pinning the host's own memory".into()))
+    }
 }
 
 /// A device whose memory other libraries in the process can share.

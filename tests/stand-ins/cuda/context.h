@@ -199,6 +199,17 @@ CUresult cuMemFreeHost(void *start) {
     return 0;
 }
 
+CUresult cuMemHostRegister_v2(void *start, size_t bytes, unsigned flags) {
+    IN_CONTEXT(" %zu %p", bytes, start);
+    return 0;
+}
+
+CUresult cuMemHostUnregister(void *start) {
+    IN_CONTEXT(" %p", start);
+    check_idle(__func__);
+    return 0;
+}
+
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
     IN_CONTEXT(" %zu %p", bytes, from);
     if (!is_allocated(to, bytes)) return violation(__func__, "out of bounds");

@@ -86,6 +86,23 @@ fn pinned_memory_is_copied_directly() {
 }
 
 #[test]
+fn the_hosts_own_memory_is_copied_directly_while_it_is_pinned() {
+    let rig = Rig::new("");
+    let device = rig.open();
+    let (mut data, buffer) = (noise(MIB + 4096, 5), device.alloc(DType::U8, MIB).unwrap());
+    let skipped = data.as_ptr().align_offset(4096);
+    let pages = &mut data[skipped..][..MIB];
+    let direct = format!("cuMemcpyHtoDAsync_v2 {MIB} {:p}", pages.as_ptr());
+
+    // SAFETY: these are whole pages, which outlive `pinned`.
+    let pinned = unsafe { device.pin(pages.as_mut_ptr(), MIB) }.unwrap();
+    assert!(rig.calls_of(|| buffer.write(0, pages).unwrap()).contains(&direct));
+    let unregister = format!("cuMemHostUnregister {:p}", pages.as_ptr());
+    assert!(rig.calls_of(|| drop(pinned)).contains(&unregister));
+    assert!(!rig.calls_of(|| buffer.write(0, pages).unwrap()).contains(&direct));
+}
+
+#[test]
 fn transfers_work_when_no_more_memory_can_be_pinned() {
     let rig = Rig::new("");
     let device = rig.open();

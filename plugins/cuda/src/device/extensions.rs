@@ -34,6 +34,11 @@ impl Pinned for CudaDevice {
     fn alloc_host(&self, bytes: usize) -> Result<PinnedBuffer, DeviceError> {
         self.transfers.alloc_pinned(&self.queue.enter()?, bytes)
     }
+
+    unsafe fn pin(&self, start: *mut u8, len: usize) -> Result<Box<dyn Send>, DeviceError> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.transfers.pin(&self.queue.enter()?, start, len) }
+    }
 }
 
 impl CudaDevice {

@@ -13,7 +13,7 @@ const CHUNK: usize = 2 << 20;
 const SHORTEST_CHUNK: usize = 256 << 10;
 /// What it takes to pay for starting a thread.
 const BYTES_PER_LANE: usize = 4 << 20;
-const MOST_LANES: usize = 8;
+const MOST_LANES: usize = 12;
 
 /// A pinned buffer of `CHUNK` bytes.
 struct Stage {

@@ -16,7 +16,7 @@ use crate::driver::{Current, Event, HostMemory};
 const SMALL: usize = 256 << 10;
 const RING_SEGMENTS: usize = 4;
 
-/// The start and end of each [`PinnedBuffer`].
+/// The start and end of each [`Listing`].
 type PinnedRanges = Arc<Mutex<BTreeMap<usize, usize>>>;
 
 pub struct Transfers {
@@ -106,9 +106,26 @@ impl Transfers {
         len: usize,
     ) -> Result<PinnedBuffer, DeviceError> {
         let memory = current.alloc_host(len)?;
-        let start = memory.start().addr();
-        self.pinned.lock().insert(start, start + len);
-        Ok(PinnedBuffer { memory, len, ranges: self.pinned.clone() })
+        Ok(PinnedBuffer { _listing: self.list(memory.start(), len), memory, len })
+    }
+
+    /// # Safety
+    ///
+    /// The `len` bytes at `start` stay mapped as they are until the result is dropped.
+    pub unsafe fn pin(
+        &self,
+        current: &Current<'_>,
+        start: *mut u8,
+        len: usize,
+    ) -> Result<Box<dyn Send>, DeviceError> {
+        // SAFETY: the caller vouches for the range.
+        let registration = unsafe { current.register(start, len)? };
+        Ok(Box::new((self.list(start, len), registration)))
+    }
+
+    fn list(&self, start: *mut u8, len: usize) -> Listing {
+        self.pinned.lock().insert(start.addr(), start.addr() + len);
+        Listing { start: start.addr(), ranges: self.pinned.clone() }
     }
 
     /// Gives back the staging memory that is idle.
@@ -121,9 +138,9 @@ impl Transfers {
 
 /// Page-locked host memory, which the device copies to and from directly.
 pub struct PinnedBuffer {
+    _listing: Listing,
     memory: HostMemory,
     len: usize,
-    ranges: PinnedRanges,
 }
 
 impl AsMut<[u8]> for PinnedBuffer {
@@ -133,9 +150,15 @@ impl AsMut<[u8]> for PinnedBuffer {
     }
 }
 
-impl Drop for PinnedBuffer {
+/// Has transfers take a range as pinned.
+struct Listing {
+    start: usize,
+    ranges: PinnedRanges,
+}
+
+impl Drop for Listing {
     fn drop(&mut self) {
-        self.ranges.lock().remove(&self.memory.start().addr());
+        self.ranges.lock().remove(&self.start);
     }
 }
 

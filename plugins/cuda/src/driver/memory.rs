@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use registry_core::DeviceError;
 
+use super::table::Core;
 use super::{Current, Queue, code};
 
 /// An allocation on the device. Dropping it waits for queued work.
@@ -50,6 +51,24 @@ impl Drop for HostMemory {
         self.queue.drain();
         // SAFETY: the allocation is ours, and no work that uses it is left.
         self.queue.destroy("cuMemFreeHost", |core| unsafe { (core.host_free)(self.start) });
+    }
+}
+
+/// Someone else's host memory, page-locked until this is dropped. That waits for queued work.
+pub struct Registration {
+    start: *mut u8,
+    queue: Arc<Queue>,
+}
+
+// SAFETY: the pointer is only passed back to the driver.
+unsafe impl Send for Registration {}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.queue.drain();
+        // SAFETY: the range is registered, and no work that uses it is left.
+        let unregister = |core: &Core| unsafe { (core.host_unregister)(self.start) };
+        self.queue.destroy("cuMemHostUnregister", unregister);
     }
 }
 
@@ -110,6 +129,18 @@ impl Current<'_> {
                 Ok(HostMemory { start, queue: self.queue.clone() })
             }
         }
+    }
+
+    /// Pins memory that the driver didn't allocate.
+    ///
+    /// # Safety
+    ///
+    /// The `len` bytes at `start` stay mapped as they are until the result is dropped.
+    pub unsafe fn register(&self, start: *mut u8, len: usize) -> Result<Registration, DeviceError> {
+        // SAFETY: the caller vouches for the range.
+        let code = unsafe { (self.core().host_register)(start, len, 0) };
+        self.queue.check("cuMemHostRegister", code)?;
+        Ok(Registration { start, queue: self.queue.clone() })
     }
 
     /// Queues a copy to the device.

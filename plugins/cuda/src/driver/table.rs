@@ -98,6 +98,8 @@ table! {
         pointer_attribute = "cuPointerGetAttribute"(*mut c_void, c_int, u64);
         host_alloc = "cuMemHostAlloc"(*mut *mut u8, usize, c_uint);
         host_free = "cuMemFreeHost"(*mut u8);
+        host_register = "cuMemHostRegister_v2"(*mut u8, usize, c_uint);
+        host_unregister = "cuMemHostUnregister"(*mut u8);
         copy_to_device = "cuMemcpyHtoDAsync_v2"(u64, *const u8, usize, Handle);
         copy_to_host = "cuMemcpyDtoHAsync_v2"(*mut u8, u64, usize, Handle);
         set_words = "cuMemsetD32Async"(u64, c_uint, usize, Handle);
