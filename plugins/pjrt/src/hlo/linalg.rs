@@ -5,8 +5,14 @@ use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec};
 use super::module::{Type, array, list};
 use super::value::Value;
 
-/// From this many multiplications, the best convolution algorithm repays the search for it.
+/// From this many multiplications, the best algorithm repays the search for it.
 const WORTH_TUNING: usize = 1 << 30;
+
+/// Whether a product is that large.
+pub fn is_worth_tuning(op: &OpSpec) -> bool {
+    let k = op.inputs[0].shape.last().copied().unwrap_or(1);
+    op.outputs[0].len().saturating_mul(k) >= WORTH_TUNING
+}
 
 /// Whether a product is a few very long sums. XLA's CPU code adds those up in order, so its error
 /// grows with their length, and that of a reduction doesn't.

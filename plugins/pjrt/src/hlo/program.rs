@@ -54,6 +54,10 @@ impl Program {
             let op = &graph.ops[step.op];
             op::check_claimed(op)?;
             module.fix_scalars(&step.scalars);
+            // A graph is compiled for many runs, where a lone product may be one of many shapes.
+            if op.name == "matmul" && super::linalg::is_worth_tuning(op) {
+                module.ask_for_tuning();
+            }
             memory.run(op, &step.inputs, step.outputs[0])?;
         }
         let program = memory.finish();
