@@ -1,4 +1,4 @@
-"""NumPy, whose BLAS starts a thread for each CPU that the process may use, as we do."""
+"""NumPy."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from .ours import Shapes
 from .timing import median_seconds
+
+# BLAS starts a thread for each CPU that the process may use, as we do. The other rows take one.
+THREADED = ["matmul"]
 
 
 def _softmax(x: NDArray[np.float32]) -> object:

@@ -1,9 +1,11 @@
 """Runs our programs."""
 
 import json
+import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,8 +61,20 @@ class Bench:
     cases: dict[str, Timed]
 
 
-def bench(programs: Programs, device: str, rows: list[str], size: int | None) -> Bench:
-    command = [*programs.host("bench", device), *(f"--case={row}" for row in ["copy", *rows])]
+@contextmanager
+def on_one_cpu() -> Iterator[None]:
+    """Confines this thread, and so the programs that it starts."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def bench(programs: Programs, device: str, rows: list[str], size: int | None, *flags: str) -> Bench:
+    command = [*programs.host("bench", device), *flags]
+    command += [f"--case={row}" for row in ["copy", *rows]]
     report = json_from(command + ([f"--size={size}"] if size else []))["devices"][0]
     cases = {
         case["name"]: Timed(
