@@ -52,7 +52,7 @@ fn a_caller_far_ahead_of_the_device_waits_for_it() {
             while calls("wait") == 0 && !caller.is_finished() {
                 std::thread::sleep(Duration::from_millis(5));
             }
-            let (submitted, timed) = (calls("submit"), device.wait(Some(Duration::ZERO)));
+            let (timed, submitted) = (device.wait(Some(Duration::ZERO)), calls("submit"));
             set("stalled", false);
             assert_eq!((submitted, timed), (9, Ok(false)));
         });

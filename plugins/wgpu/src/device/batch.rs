@@ -14,6 +14,8 @@ pub struct Batch {
 struct Pass {
     raw: wgpu::ComputePass<'static>,
     pipeline: Arc<Pipeline>,
+    /// Those set since the pipeline was.
+    immediates: Vec<u8>,
 }
 
 impl Batch {
@@ -21,16 +23,25 @@ impl Batch {
         Self { pass: None, encoder: device.create_command_encoder(&Default::default()) }
     }
 
-    /// A compute pass with `pipeline` set.
-    pub fn pass(&mut self, pipeline: &Arc<Pipeline>) -> &mut wgpu::ComputePass<'static> {
+    /// A compute pass with `pipeline` and its `immediates` set, which may be none.
+    pub fn pass(
+        &mut self,
+        pipeline: &Arc<Pipeline>,
+        immediates: &[u8],
+    ) -> &mut wgpu::ComputePass<'static> {
         let pass = self.pass.get_or_insert_with(|| {
             let mut raw = self.encoder.begin_compute_pass(&Default::default()).forget_lifetime();
             raw.set_pipeline(&pipeline.raw);
-            Pass { raw, pipeline: Arc::clone(pipeline) }
+            Pass { raw, pipeline: Arc::clone(pipeline), immediates: Vec::new() }
         });
         if !Arc::ptr_eq(&pass.pipeline, pipeline) {
             pass.raw.set_pipeline(&pipeline.raw);
             pass.pipeline = Arc::clone(pipeline);
+            pass.immediates.clear();
+        }
+        if pass.immediates != immediates {
+            pass.raw.set_immediates(0, immediates);
+            immediates.clone_into(&mut pass.immediates);
         }
         &mut pass.raw
     }

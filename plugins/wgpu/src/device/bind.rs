@@ -41,7 +41,7 @@ impl BindGroups {
         group
     }
 
-    pub fn create(&self, stage: &Stage, blocks: &[&Block]) -> wgpu::BindGroup {
+    fn create(&self, stage: &Stage, blocks: &[&Block]) -> wgpu::BindGroup {
         let layout = &stage.pipeline.layout;
         let storage = stage.launch.bindings.iter().zip(blocks).map(|(binding, block)| {
             let size = wgpu::BufferSize::new(binding.size);

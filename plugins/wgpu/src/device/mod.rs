@@ -10,6 +10,7 @@ mod notifier;
 mod pipeline;
 mod queue;
 mod staging;
+mod submitter;
 mod transfer;
 
 use std::sync::Arc;

@@ -17,11 +17,14 @@ use super::bind::BindGroups;
 use super::gpu::{Gpu, Ticket};
 use super::kernel::Stage;
 use super::memory::Block;
+use super::submitter::Submitter;
 
 // A launch weighs 1, and 1 more for each MiB that it binds. The first batch after a wait is light,
 // so that the device starts early. Later ones double, so that submitting costs little for each.
 const FIRST_BATCH_WEIGHT: u64 = 16;
 const MAX_BATCH_WEIGHT: u64 = 256;
+/// Fewer are finished in about the time that it takes to wake a thread and hear back.
+const LAUNCHES_WORTH_A_THREAD: u32 = 192;
 /// A write is staged in host memory until it has run, so its bytes weigh more than a launch's.
 const WRITE_BYTES_PER_WEIGHT: u64 = 32 << 10;
 /// With more batches than this unfinished, the caller waits. That keeps memory flat.
@@ -39,6 +42,8 @@ pub struct Queue {
     serial: u64,
     weight: u64,
     weight_limit: u64,
+    launches: u32,
+    submitter: Option<Submitter>,
     submitted: VecDeque<Ticket>,
     groups: BindGroups,
     /// The batch's uniform parameters. They are copied to `uniforms` as it is submitted.
@@ -58,6 +63,8 @@ impl Queue {
             serial: 1,
             weight: 0,
             weight_limit: FIRST_BATCH_WEIGHT,
+            launches: 0,
+            submitter: None,
             submitted: VecDeque::new(),
             groups: BindGroups::new(gpu.device.clone(), uniforms.clone()),
             uniform_data: Vec::new(),
@@ -101,12 +108,11 @@ impl Queue {
         let group = stage.group.clone().unwrap_or_else(|| self.groups.get(stage, &blocks));
         drop(blocks);
         self.weight += 1 + (bytes >> 20);
+        self.launches += 1;
 
-        let pass = self.batch().pass(&stage.pipeline);
+        let immediates = if launch.source.params == ParamSpace::Immediate { params } else { &[] };
+        let pass = self.batch().pass(&stage.pipeline, immediates);
         pass.set_bind_group(0, &group, uniform_offset.as_slice());
-        if launch.source.params == ParamSpace::Immediate {
-            pass.set_immediates(0, params);
-        }
         let [x, y, z] = launch.workgroups;
         pass.dispatch_workgroups(x, y, z);
         Ok(())
@@ -125,13 +131,13 @@ impl Queue {
     }
 
     /// The bind group of a graph's stage, if it binds none of the caller's buffers.
-    pub fn bind_ahead(&self, stage: &Stage, owned: &[WgpuBuffer]) -> Option<wgpu::BindGroup> {
+    pub fn bind_ahead(&mut self, stage: &Stage, owned: &[WgpuBuffer]) -> Option<wgpu::BindGroup> {
         let blocks = stage.launch.bindings.iter().map(|binding| match binding.resource {
             Resource::Scratch(position) => Some(owned[position].block()),
             Resource::Faults => Some(&self.faults),
             Resource::Input(_) | Resource::Output(_) => None,
         });
-        Some(self.groups.create(stage, &blocks.collect::<Option<Vec<_>>>()?))
+        Some(self.groups.get(stage, &blocks.collect::<Option<Vec<_>>>()?))
     }
 
     /// Queues a small write of whole words.
@@ -140,6 +146,7 @@ impl Queue {
         if block.batch.load(Relaxed) == self.serial {
             self.flush()?;
         }
+        self.collect()?;
         self.gpu.queue.write_buffer(&block.raw, offset, data);
         self.weight += 1 + data.len() as u64 / WRITE_BYTES_PER_WEIGHT;
         Ok(())
@@ -171,32 +178,59 @@ impl Queue {
             return Ok(None);
         }
         self.weight_limit = (2 * self.weight_limit).min(MAX_BATCH_WEIGHT);
-        self.flush()?;
+        self.submit(self.launches >= LAUNCHES_WORTH_A_THREAD)?;
         Ok(self.backlog())
     }
 
     /// The submission to wait for before queueing more.
     pub fn backlog(&self) -> Option<Ticket> {
-        self.submitted.front().copied().filter(|_| self.submitted.len() > MAX_UNFINISHED)
+        let in_hand = self.submitter.as_ref().is_some_and(Submitter::is_busy);
+        self.submitted.iter().nth_back(MAX_UNFINISHED - usize::from(in_hand)).copied()
     }
 
     /// Submits what has been recorded, and gives the ticket of all the work so far.
     pub fn flush(&mut self) -> Result<Ticket, DeviceError> {
-        if self.weight > 0 {
-            self.weight = 0;
-            self.serial += 1;
-            if !self.uniform_data.is_empty() {
-                self.gpu.queue.write_buffer(&self.uniforms, 0, &self.uniform_data);
-                self.uniform_data.clear();
-            }
-            let batch = self.batch.take().unwrap_or_else(|| Batch::new(&self.gpu.device));
-            let ticket = self.gpu.submit(batch.finish())?;
-            if self.submitted.len() > MAX_UNFINISHED {
-                self.submitted.pop_front();
-            }
-            self.submitted.push_back(ticket);
-        }
+        self.submit(false)?;
         Ok(self.submitted.back().copied().unwrap_or_default())
+    }
+
+    fn submit(&mut self, in_background: bool) -> Result<(), DeviceError> {
+        self.collect()?;
+        if self.weight == 0 {
+            return Ok(());
+        }
+        (self.weight, self.launches) = (0, 0);
+        self.serial += 1;
+        if !self.uniform_data.is_empty() {
+            self.gpu.queue.write_buffer(&self.uniforms, 0, &self.uniform_data);
+            self.uniform_data.clear();
+        }
+        let batch = self.batch.take().unwrap_or_else(|| Batch::new(&self.gpu.device));
+        if in_background && self.submitter.is_none() {
+            self.submitter = Submitter::start(Arc::clone(&self.gpu));
+        }
+        match self.submitter.as_mut().filter(|_| in_background) {
+            Some(submitter) => submitter.hand_over(batch),
+            None => self.note(self.gpu.submit(batch.finish())?),
+        }
+        Ok(())
+    }
+
+    /// Makes sure that every batch before the one being recorded has reached the queue.
+    fn collect(&mut self) -> Result<(), DeviceError> {
+        if let Some(submitter) = &mut self.submitter
+            && let Some(ticket) = submitter.collect(&self.gpu)?
+        {
+            self.note(ticket);
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, ticket: Ticket) {
+        if self.submitted.len() > MAX_UNFINISHED {
+            self.submitted.pop_front();
+        }
+        self.submitted.push_back(ticket);
     }
 
     /// As [`flush`](Self::flush), for a caller that will wait until the device is idle.
