@@ -70,44 +70,54 @@ pub fn add(set: &mut Set) {
     }
     set.add(repeating(lookup(256), past(256), "output-past-a-binding"));
     set.add(whole_sum((1 << 25) + 1));
-    let case = |name: &str, dtypes: &[DType], bytes: usize, body: fn(&mut Trial<'_>) -> Outcome| {
-        Case::new(name, dtypes, move |trial| with_memory(trial, bytes as u64, body))
-            .on(Buffers::Plain)
-            .alone()
-    };
+    // Each of these has one large buffer, and room for two more.
+    let case =
+        |name: &str, dtypes: &[DType], largest: usize, body: fn(&mut Trial<'_>) -> Outcome| {
+            let needs = Needs { total: 3 * largest as u64, largest: largest as u64 };
+            Case::new(name, dtypes, move |trial| with_memory(trial, needs, body))
+                .on(Buffers::Plain)
+                .alone()
+        };
     set.add(case(
         "gather/f32/large/table-past-a-binding",
         &[F32, I32],
-        3 * BINDING_BYTES,
+        BINDING_BYTES * 9 / 8,
         large_table,
     ));
     set.add(case(
         "matmul/f32/large/weights-past-a-binding",
         &[F32],
-        3 * BINDING_BYTES,
+        50_257 * 768 * 4,
         large_weights,
     ));
-    if let Ok(bytes) = usize::try_from(3u64 << 32) {
+    if let Ok(bytes) = usize::try_from((1u64 << 32) + (1 << 14)) {
         set.add(case("add/u8/large/past-32-bit-indices", &[U8, U32, I32], bytes, past_32_bits));
     }
 }
 
-/// Runs `body` unless the device is known to lack `bytes`.
+/// Bytes of device memory.
+#[derive(Clone, Copy)]
+struct Needs {
+    total: u64,
+    /// In one buffer.
+    largest: u64,
+}
+
+/// Runs `body` unless the device is known to lack what it needs.
 fn with_memory(
     trial: &mut Trial<'_>,
-    bytes: u64,
+    Needs { total, largest }: Needs,
     body: impl Fn(&mut Trial<'_>) -> Outcome,
 ) -> Outcome {
     let entry = trial.device.entry();
     let free = entry.mem_free.or(entry.mem_total);
     // Without a figure, only what any device of today has is tried.
-    if free.unwrap_or(1 << 30) < bytes {
-        return Err(Problem::Lacking(format!("needs {} MiB of device memory", bytes >> 20)));
+    if free.unwrap_or(1 << 30) < total {
+        return Err(Problem::Lacking(format!("needs {} MiB of device memory", total >> 20)));
     }
-    // A case's largest buffer is about a third of what it needs.
-    let largest = entry.limits.get("max_buffer_bytes").and_then(|limit| limit.as_u64());
-    if largest.is_some_and(|largest| largest < bytes / 3) {
-        return Err(Problem::Lacking(format!("needs a buffer of {} MiB", (bytes / 3) >> 20)));
+    let limit = entry.limits.get("max_buffer_bytes").and_then(|limit| limit.as_u64());
+    if limit.is_some_and(|limit| limit < largest) {
+        return Err(Problem::Lacking(format!("needs a buffer of {} MiB", largest >> 20)));
     }
     let outcome = body(trial);
     match trial.device.trim() {
@@ -129,14 +139,11 @@ fn repeating(call: Call, rows: usize, label: &str) -> Case {
     let case = call.case_with(format!("large/{label}"), move |call, trial| {
         let arrays = call.generate(trial);
         let expected = call.expected(&arrays).remove(0);
-        let row_bytes = arrays
-            .iter()
-            .map(|array| array.items.len())
-            .chain([expected.items.len()])
-            .sum::<usize>()
-            / PERIOD
-            * expected.dtype.size();
-        with_memory(trial, 2 * (row_bytes * rows) as u64, |trial| {
+        let lens = arrays.iter().map(|array| array.items.len()).chain([expected.items.len()]);
+        let sizes = lens.map(|len| (len / PERIOD * rows * expected.dtype.size()) as u64);
+        let needs =
+            Needs { total: 2 * sizes.clone().sum::<u64>(), largest: sizes.max().unwrap_or(0) };
+        with_memory(trial, needs, |trial| {
             let upload = |(input, array): (&Input, &Array)| match array.shape[0] {
                 PERIOD => upload_repeated(trial, array, rows),
                 _ => input.layout.upload(trial, array),
