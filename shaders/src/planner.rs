@@ -23,6 +23,7 @@ const PLANNERS: &[(&str, Planner)] = &[
     ("rms_norm", kernels::rows::plan),
     ("argmax", kernels::argmax::plan),
     ("attention", kernels::attention::plan),
+    ("eigh", kernels::eigh::plan),
 ];
 
 /// The launches that carry out `op` on `target`, or [`DeviceError::Unsupported`].

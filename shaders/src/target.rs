@@ -25,6 +25,10 @@ pub struct Target {
     pub subgroup_sizes: Option<(u32, u32)>,
     /// Multiprocessors or the like, if the API says.
     pub compute_units: Option<u32>,
+    /// How many consecutive workgroups `cluster_barrier` joins, or 1 if there is no such thing.
+    pub cluster: u32,
+    /// Whether subgroups multiply cooperative matrices of 16 x 16 `f16` into sums of `f32`.
+    pub cooperative_f16: bool,
     /// Whether shaders may use `f16`.
     pub f16: bool,
     /// Whether shaders may use `f64`.
@@ -48,15 +52,17 @@ impl Target {
         immediate_bytes: 0,
         subgroup_sizes: None,
         compute_units: None,
+        cluster: 1,
+        cooperative_f16: false,
         f16: false,
         f64: false,
         i64: false,
         strict_floats: false,
     };
 
-    /// Any device that the CUDA backend drives. A binding is a pointer there, and kernels index
-    /// from it with 32 bits.
-    pub const fn cuda(multiprocessors: u32) -> Self {
+    /// A device that the CUDA backend drives, of compute capability `sm`. A binding is a pointer
+    /// there, and kernels index from it with 32 bits.
+    pub const fn cuda(sm: u32, multiprocessors: u32) -> Self {
         Self {
             max_binding_bytes: 1 << 31,
             binding_alignment: 16,
@@ -67,6 +73,8 @@ impl Target {
             immediate_bytes: 2048,
             subgroup_sizes: Some((32, 32)),
             compute_units: Some(multiprocessors),
+            cluster: if sm >= 90 { 8 } else { 1 },
+            cooperative_f16: false,
             f16: true,
             f64: true,
             i64: true,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use registry_core::{Attr, DType, OpSpec, OperandSpec};
 use registry_shaders::{Plan, Target, plan};
 
-const TARGET: Target = Target::cuda(132);
+const TARGET: Target = Target::cuda(90, 132);
 
 fn dense(shape: &[usize]) -> OperandSpec {
     OperandSpec::contiguous(DType::F32, shape)

@@ -59,7 +59,8 @@ fn assert_within_limits(op: &OpSpec, plan: &Plan, target: &Target) {
 fn every_sample_is_valid_wgsl_within_the_limits() {
     let mut seen = HashSet::new();
     let mut failures = Vec::new();
-    for target in [WIDE_BASELINE, Target::cuda(132)] {
+    let cooperative = Target { cooperative_f16: true, ..Target::cuda(80, 108) };
+    for target in [WIDE_BASELINE, Target::cuda(90, 132), cooperative] {
         for op in samples() {
             let plan = plan(&op, &target).unwrap();
             assert_within_limits(&op, &plan, &target);
@@ -98,7 +99,7 @@ fn a_thousand_lengths_share_a_few_sources() {
     ];
     for family in families {
         let plans =
-            (1..=1000).map(|i| plan(&family(i + i * i * i / 100), &Target::cuda(132)).unwrap());
+            (1..=1000).map(|i| plan(&family(i + i * i * i / 100), &Target::cuda(90, 132)).unwrap());
         let sources: HashSet<_> = plans.flat_map(|plan| plan.launches).map(|l| l.source).collect();
         assert!(sources.len() <= 8, "{} for {:?}", sources.len(), family(9));
     }
@@ -107,13 +108,13 @@ fn a_thousand_lengths_share_a_few_sources() {
 #[test]
 fn small_tensors_take_one_launch() {
     for op in [copy(dense(&[30_000])), sum(dense(&[30_000])), sum(transposed(100, 300))] {
-        assert_eq!(plan(&op, &Target::cuda(132)).unwrap().launches.len(), 1);
+        assert_eq!(plan(&op, &Target::cuda(90, 132)).unwrap().launches.len(), 1);
     }
 }
 
 #[test]
 fn tensors_past_32_bits_are_cut_to_fit() {
-    let target = Target::cuda(132);
+    let target = Target::cuda(90, 132);
     let (long, square) = (dense(&[(1 << 33) + 5]), transposed(70_001, 70_003));
     for op in [copy(long.clone()), sum(long), copy(square.clone()), sum(square)] {
         let plan = plan(&op, &target).unwrap();

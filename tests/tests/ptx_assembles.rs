@@ -74,23 +74,26 @@ fn each_architecture_accepts_its_isa_version() {
     assert_eq!(assemble(&folder, "layout", large_uniform, 75, false), LocalMemory::default());
 }
 
-/// Every source is assembled for sm_90, and each also for the oldest or the newest architecture.
+/// Every source is assembled for sm_90, and each op also for the oldest or the newest architecture.
 #[test]
 fn our_kernels_assemble_without_spills() {
-    let (folder, target) = (folder("ptx-kernels"), Target::cuda(132));
-    // Trusted code needs indices below 2³¹, and the smallest element is an f16.
-    assert!(target.max_binding_bytes <= 1 << 32);
+    let folder = folder("ptx-kernels");
     let (mut seen, mut spilling) = (HashSet::new(), Vec::new());
-    for launch in samples().iter().flat_map(|op| plan(op, &target).unwrap().launches) {
-        if !seen.insert(launch.source.clone()) {
-            continue;
-        }
-        let name = format!("{}_{}", launch.source.label, seen.len());
-        for sm in [90, [70, 120][seen.len() % 2]] {
-            let memory = assemble(&folder, &name, &launch.source.wgsl, sm, true);
-            // Register use is tuned for sm_90. Elsewhere ptxas may trade a word or two for occupancy.
-            if memory.spilled > if sm == 90 { 0 } else { 8 } {
-                spilling.push(format!("{name} on sm_{sm}: {memory:?}"));
+    for (index, op) in samples().iter().enumerate() {
+        for sm in [90, [70, 120][index % 2]] {
+            let target = Target::cuda(sm, 132);
+            // Trusted code needs indices below 2³¹, and the smallest element is an f16.
+            assert!(target.max_binding_bytes <= 1 << 32);
+            for launch in plan(op, &target).unwrap().launches {
+                if !seen.insert((launch.source.clone(), sm == 90)) {
+                    continue;
+                }
+                let name = format!("{}_{}", launch.source.label, seen.len());
+                let memory = assemble(&folder, &name, &launch.source.wgsl, sm, true);
+                // Register use is tuned for sm_90. Elsewhere ptxas may trade a word or two for occupancy.
+                if memory.spilled > if sm == 90 { 0 } else { 8 } {
+                    spilling.push(format!("{name} on sm_{sm}: {memory:?}"));
+                }
             }
         }
     }

@@ -21,6 +21,10 @@ pub(crate) use emit;
 /// Every parameter block starts with these. The library's `opaque` reads `zero`.
 const FIXED_PARAMS: [&str; 4] = ["first_group", "end_group", "grid_width", "zero"];
 
+/// What shows that a source needs a directive, and the directive.
+const DIRECTIVES: [(&str, &str); 2] =
+    [("f64", "enable wgpu_f64;\n"), ("coop_mat", "enable f16, wgpu_cooperative_matrix;\n")];
+
 /// A kernel in the making.
 ///
 /// The body sees `group`, the number of its workgroup, `thread`, its place in that, and `p`, the
@@ -188,12 +192,10 @@ fn main(@builtin(workgroup_id) grid: vec3<u32>, @builtin(local_invocation_index)
             self.threads, self.body
         );
         library::link(&mut wgsl, self.target.strict_floats);
-        if wgsl.contains("f64") {
-            wgsl.insert_str(
-                0,
-                "enable wgpu_f64;
-",
-            );
+        for (sign, directive) in DIRECTIVES {
+            if wgsl.contains(sign) {
+                wgsl.insert_str(0, directive);
+            }
         }
         Source { label: self.label.into(), wgsl, writable: self.writable.clone(), params }
     }

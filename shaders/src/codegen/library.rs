@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-const FILES: [&str; 7] = [
+const FILES: [&str; 8] = [
+    include_str!("../wgsl/library/hardware.wgsl"),
     include_str!("../wgsl/library/float.wgsl"),
     include_str!("../wgsl/library/integer.wgsl"),
     include_str!("../wgsl/library/convert.wgsl"),

@@ -6,6 +6,7 @@
 
 pub(crate) mod argmax;
 pub(crate) mod attention;
+pub(crate) mod eigh;
 mod floats;
 pub(crate) mod matmul;
 pub(crate) mod rows;

@@ -3,7 +3,7 @@
 use registry_core::{Attr, DType, OpSpec, OperandSpec};
 
 pub(crate) fn samples() -> Vec<OpSpec> {
-    [products(), rows(), attention()].concat()
+    [products(), rows(), attention(), eigh()].concat()
 }
 
 fn dense(dtype: DType, shape: &[usize]) -> OperandSpec {
@@ -30,6 +30,7 @@ fn products() -> Vec<OpSpec> {
         matmul(DType::F32, [1024; 3], [false, false]),
         matmul(DType::F32, [64, 4096, 4096], [false, false]),
         matmul(DType::F16, [640, 640, 64], [true, false]),
+        matmul(DType::F16, [68, 72, 4096], [false, true]),
         matmul(DType::BF16, [31, 33, 1001], [false, true]),
     ];
     for transposed in [false, true] {
@@ -85,4 +86,12 @@ fn attention() -> Vec<OpSpec> {
         op
     };
     cases.map(op).into()
+}
+
+fn eigh() -> Vec<OpSpec> {
+    let op = |(dtype, n)| {
+        let matrices = dense(dtype, &[5, n, n]);
+        OpSpec::new("eigh", vec![matrices.clone()], vec![dense(dtype, &[5, n]), matrices])
+    };
+    [(DType::F32, 32), (DType::BF16, 7)].map(op).into()
 }

@@ -20,7 +20,15 @@ pub(super) fn require(op: &OpSpec, holds: bool, rule: &str) -> Result<(), Device
 pub(super) fn operands<const N: usize>(
     op: &OpSpec,
 ) -> Result<(&[OperandSpec; N], &OperandSpec), DeviceError> {
-    let (Some(inputs), [output]) = (op.inputs.first_chunk::<N>(), op.outputs.as_slice()) else {
+    several_operands(op).map(|(inputs, [output])| (inputs, output))
+}
+
+/// As [`operands`], for an op with `M` outputs.
+pub(super) fn several_operands<const N: usize, const M: usize>(
+    op: &OpSpec,
+) -> Result<(&[OperandSpec; N], &[OperandSpec; M]), DeviceError> {
+    let (Some(inputs), Some(outputs)) = (op.inputs.first_chunk::<N>(), op.outputs.as_array::<M>())
+    else {
         return decline(op, "this number of operands");
     };
     let dtype = inputs[0].dtype;
@@ -30,16 +38,16 @@ pub(super) fn operands<const N: usize>(
     if inputs.iter().any(|input| input.dtype != dtype) {
         return decline(op, "mixed dtypes");
     }
-    if output.in_place.is_some() {
+    if outputs.iter().any(|output| output.in_place.is_some()) {
         return decline(op, "an output in place of an input");
     }
-    for operand in op.inputs.iter().chain([output]) {
+    for operand in op.inputs.iter().chain(outputs) {
         if operand.is_empty() {
             return decline(op, "an empty operand");
         }
         require(op, lies_in_buffer(operand), "operands that lie within their buffers")?;
     }
-    Ok((inputs, output))
+    Ok((inputs, outputs))
 }
 
 fn lies_in_buffer(operand: &OperandSpec) -> bool {

@@ -14,7 +14,7 @@ use crate::check::reference::Sum;
 use crate::check::tolerance::{Tolerance, epsilon};
 
 pub fn add(set: &mut Set) {
-    let sizes = set.either(&[1], &[1, 2, 16, 33, 64]);
+    let sizes = set.either(&[1], &[1, 2, 16, 33, 64, 65]);
     let mut add = |a: Input, name: &str| {
         // It makes thousands of small buffers, and checking each guard would take minutes.
         set.add(call("eigh", [a]).case_with(name, run).on(Buffers::Plain));

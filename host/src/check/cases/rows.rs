@@ -47,6 +47,13 @@ fn shapes(set: &mut Set) {
             set.add(over(op, input(dtype, &[6, 36]).laid(layout), 1).case(layout.name()));
         }
     }
+    // Rows that several workgroups share: unevenly, several chunks to each, and in two launches.
+    let long: [&[usize]; _] = [&[3, 70_001], &[17, 270_004], &[1, 300_001]];
+    for op in set.either(&["layer_norm"], &OPS) {
+        for shape in set.either(&long[..1], &long) {
+            set.add(over(op, input(F32, shape), 1).case(label(shape)));
+        }
+    }
     set.add(call("softmax", [input(F32, &[37, 5])]).int("axis", 0).case("first-axis"));
     set.add(call("log_softmax", [input(F32, &[3, 33, 5])]).int("axis", -2).case("middle-axis"));
     set.add(over("log_softmax", input(BF16, &[2, 20_011]), 1).case("long-rows"));

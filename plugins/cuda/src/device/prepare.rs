@@ -52,7 +52,7 @@ struct Translated {
 impl Compiler {
     pub fn new(cuda: &Cuda, gpu: &Gpu) -> Self {
         Self {
-            target: Target::cuda(gpu.multiprocessors),
+            target: Target::cuda(gpu.sm, gpu.multiprocessors),
             sm: gpu.sm,
             max_shared_bytes: gpu.shared_bytes.max(DEFAULT_SHARED_BYTES),
             tensor_cores: TensorCores::of(cuda, gpu),
@@ -68,10 +68,13 @@ impl Compiler {
 
     pub fn program(&self, queue: &Arc<Queue>, op: &OpSpec) -> Result<Program, DeviceError> {
         if let Some(kernel) = self.tensor_cores.as_ref().and_then(|cores| cores.kernel(op)) {
-            return self.raw(queue, kernel, false);
+            // SAFETY: a generator lists its own parameters.
+            let call =
+                unsafe { Call::new(self.raw(queue, &kernel)?, kernel.geometry, kernel.params) };
+            return Ok(Program { scratch: Vec::new(), calls: vec![call] });
         }
         match op.name.as_str() {
-            "ptx" => self.raw(queue, RawKernel::of(op, &self.target, self.max_shared_bytes)?, true),
+            "ptx" => self.users_ptx(queue, op),
             "wgsl" => {
                 let custom = registry_shaders::plan_custom(op, &self.target)?;
                 self.planned(queue, custom.plan, Some(custom.entry))
@@ -126,38 +129,37 @@ impl Compiler {
         Ok(Translated { function, workgroup_size: kernel.workgroup_size, args: kernel.args })
     }
 
-    /// The program of a kernel that is PTX already, a user's or a generator's.
-    fn raw(
-        &self,
-        queue: &Arc<Queue>,
-        kernel: RawKernel,
-        is_users: bool,
-    ) -> Result<Program, DeviceError> {
-        let RawKernel { ptx, entry, geometry, params } = kernel;
-        let shared_bytes = geometry.shared_bytes;
+    /// Compiles a kernel that is PTX already, a user's or a generator's.
+    fn raw(&self, queue: &Arc<Queue>, kernel: &RawKernel) -> Result<Arc<Function>, DeviceError> {
+        let (RawKernel { ptx, entry, .. }, shared_bytes) = (kernel, kernel.geometry.shared_bytes);
         let key = PtxKey { ptx: ptx.clone(), entry: entry.clone(), shared_bytes };
-        let function = self.from_ptx.get_or_make(key, || -> Result<_, DeviceError> {
-            let function = self.load(queue, &ptx, &entry)?;
+        self.from_ptx.get_or_make(key, || {
+            let function = self.load(queue, ptx, entry)?;
             // The default allowance is what static shared memory leaves of 48 KiB.
             if shared_bytes > 0 {
                 function.allow_shared_bytes(&queue.enter()?, shared_bytes)?;
             }
             Ok(Arc::new(function))
-        })?;
-        let given: Vec<usize> = params.iter().map(Param::bytes).collect();
+        })
+    }
+
+    fn users_ptx(&self, queue: &Arc<Queue>, op: &OpSpec) -> Result<Program, DeviceError> {
+        let kernel = RawKernel::of(op, &self.target, self.max_shared_bytes)?;
+        let function = self.raw(queue, &kernel)?;
+        let given: Vec<usize> = kernel.params.iter().map(Param::bytes).collect();
         // The driver tells the count only by refusing an index, which a sanitizer calls an error.
-        if is_users
-            && let Some(wanted) = function.parameter_sizes(&queue.enter()?)
+        // So our own kernels are never asked.
+        if let Some(wanted) = function.parameter_sizes(&queue.enter()?)
             && wanted != given
         {
             return Err(DeviceError::Invalid(format!(
-                "`{entry}` takes parameters of {wanted:?} bytes, and the tensors and scalars give \
-                 {given:?}"
+                "`{}` takes parameters of {wanted:?} bytes, and the tensors and scalars give {given:?}",
+                kernel.entry
             )));
         }
-        // SAFETY: a generator lists its own parameters, and a user's were compared. Where the driver
-        // can't give them, this is what the caller of a raw PTX kernel promises.
-        let call = unsafe { Call::new(function, geometry, params) };
+        // SAFETY: the sizes were compared. Where the driver can't give them, this is what the caller
+        // of a raw PTX kernel promises.
+        let call = unsafe { Call::new(function, kernel.geometry, kernel.params) };
         Ok(Program { scratch: Vec::new(), calls: vec![call] })
     }
 

@@ -103,7 +103,7 @@ fn shown(gpu: &Gpu, facts: &Facts) -> BackendEntry {
         entry.mem_total = entry.mem_total.or(Some(gpu.memory));
     }
 
-    let target = Target::cuda(gpu.multiprocessors);
+    let target = Target::cuda(gpu.sm, gpu.multiprocessors);
     entry.caps = vec![caps::ASYNC.into(), caps::NATIVE.into()];
     entry.dtypes = target.dtypes();
     entry.limits.extend([

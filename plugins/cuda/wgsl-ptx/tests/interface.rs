@@ -90,3 +90,23 @@ fn only_an_index_unknown_until_run_time_needs_local_memory() {
     assert!(!kernel(&wgsl("100u"), 90, false).ptx.contains(".local"));
     assert!(kernel(&wgsl("data[0]"), 90, false).ptx.contains(".local"));
 }
+
+#[test]
+fn only_trusted_code_has_intrinsics() {
+    let wgsl = "
+        @group(0) @binding(0) var<storage, read_write> data: array<f32>;
+        fn hardware_reciprocal(x: f32) -> f32 { return 1.0 / x; }
+        fn cluster_barrier() { storageBarrier(); }
+        @compute @workgroup_size(1) fn main() {
+            cluster_barrier();
+            data[0] = hardware_reciprocal(data[1]);
+        }";
+    for trusted in [true, false] {
+        let ptx = kernel(wgsl, 90, trusted).ptx;
+        let found =
+            ["rcp.approx", "barrier.cluster", ".reqnctapercluster 8"].map(|it| ptx.contains(it));
+        assert_eq!(found, [trusted; 3], "{ptx}");
+    }
+    let error = translate(wgsl, &Options { entry: None, sm: 89, trusted: true }).unwrap_err();
+    assert!(error.message.contains("sm_90"), "{error}");
+}

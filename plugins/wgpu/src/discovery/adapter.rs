@@ -77,6 +77,9 @@ impl Adapter {
     pub fn target(&self) -> Target {
         let mut target = limits::target(&self.raw.limits(), self.raw.features(), &self.info);
         target.compute_units = self.facts.compute_units;
+        target.cooperative_f16 = target.f16
+            && self.raw.features().contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
+            && limits::multiplies_f16(&self.raw.cooperative_matrix_properties());
         target
     }
 
@@ -133,6 +136,9 @@ impl Adapter {
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
             required_limits: self.raw.limits(),
+            // SAFETY: the only such feature is cooperative matrices, which users' kernels are
+            // refused. Ours load and store whole fragments within workgroup memory.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             // Our pool does the caching. Small driver blocks let `trim` give more back.
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()

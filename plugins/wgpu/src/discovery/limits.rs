@@ -13,7 +13,18 @@ pub const FEATURES: Features = Features::IMMEDIATES
     .union(Features::SUBGROUP_BARRIER)
     .union(Features::SHADER_F16)
     .union(Features::SHADER_F64)
-    .union(Features::SHADER_INT64);
+    .union(Features::SHADER_INT64)
+    .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+
+/// Whether an adapter's list has the product that [`Target::cooperative_f16`] promises.
+pub fn multiplies_f16(products: &[wgpu::CooperativeMatrixProperties]) -> bool {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    products.iter().any(|product| {
+        [product.m_size, product.n_size, product.k_size] == [16; 3]
+            && (product.ab_type, product.cr_type) == (F16, F32)
+            && !product.saturating_accumulation
+    })
+}
 
 pub fn target(limits: &wgpu::Limits, features: Features, info: &wgpu::AdapterInfo) -> Target {
     let alignment = u64::from(limits.min_storage_buffer_offset_alignment).max(16);

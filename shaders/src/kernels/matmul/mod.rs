@@ -3,6 +3,7 @@
 //! Where the output alone can't occupy the device, `k` is split into parts. Each part's product goes
 //! to scratch memory, and a second launch adds them in a fixed order.
 
+mod cooperative;
 mod thin;
 mod tiled;
 
@@ -140,7 +141,10 @@ impl Product {
     fn plan(mut self, schedule: &mut Schedule<'_>) -> Result<(), DeviceError> {
         let ([m_axis, n_axis, _], [m, n, _]) = (self.axes(), self.sizes());
         if m.min(n) > thin::MOST_ROWS {
-            return tiled::plan(schedule, self);
+            return match cooperative::suits(&self, schedule.target) {
+                true => cooperative::plan(schedule, self),
+                false => tiled::plan(schedule, self),
+            };
         }
         if n < m {
             self.space.views.swap(A, B);

@@ -1,6 +1,6 @@
 //! The product of two matrices, a tile of the output to each workgroup.
 
-use registry_core::DeviceError;
+use registry_core::{DType, DeviceError};
 
 use super::{A, B, OUT, Product, Split};
 use crate::Target;
@@ -33,6 +33,10 @@ const TILES: [Tile; 4] = [
 /// The most sums for an invocation where the subgroup size varies. Such a device trades registers
 /// for width, and a larger block would spill.
 const MODEST_SUMS: u64 = 64;
+
+/// From this many steps of `k`, the largest tile is faster if it moves its elements one by one. A
+/// whole quad must lie in adjacent registers, which leaves a compiler less choice of their banks.
+const LEAST_UNPACKED_STEPS: u64 = 2048;
 
 // The cost model counts the cycles of one compute unit.
 const FMAS_PER_CYCLE: f64 = 128.0;
@@ -115,10 +119,14 @@ fn launch(
 
     // The output's quads are those of `b`, whose elements may be neighbours unless that would
     // scatter the loads.
-    let b_allows = product.runs_along_k(B, n_axis) || packs(&product.space, B, n_axis);
-    let out_packed = b_allows && packs(&product.space, OUT, n_axis);
+    let unpacked = tile == TILES[0]
+        && split.length >= LEAST_UNPACKED_STEPS
+        && product.space.views[A].dtype == DType::F32;
+    let packs = |view, axis| !unpacked && packs(&product.space, view, axis);
+    let b_allows = product.runs_along_k(B, n_axis) || packs(B, n_axis);
+    let out_packed = b_allows && packs(OUT, n_axis);
     for (view, axis, name, prefix) in [(A, m_axis, "a", "A"), (B, n_axis, "b", "B")] {
-        let packed = packs(&product.space, view, axis);
+        let packed = packs(view, axis);
         let floats = product.floats(view, axis, packed);
         floats.input(&mut kernel, name);
         floats.stride(&mut kernel, &format!("{name}_k"), k_axis);

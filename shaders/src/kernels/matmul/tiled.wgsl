@@ -7,11 +7,18 @@ const ACROSS = 8u;
 
 var<private> sums: array<array<vec4<f32>, B_QUADS>, 4u * A_QUADS>;
 
+// Rows run in turn forwards and backwards, so that every product shares a factor with the one before
+// it, which the hardware then needn't read again.
 fn accumulate(a: array<vec4<f32>, A_QUADS>, b: array<vec4<f32>, B_QUADS>) {
     for (var i = 0u; i < A_QUADS; i++) {
-        for (var j = 0u; j < B_QUADS; j++) {
-            for (var lane = 0u; lane < 4u; lane++) {
-                sums[4u * i + lane][j] = fma(vec4(a[i][lane]), b[j], sums[4u * i + lane][j]);
+        for (var lane = 0u; lane < 4u; lane++) {
+            for (var j = 0u; j < B_QUADS; j++) {
+                for (var place = 0u; place < 4u; place++) {
+                    const row = 4u * i + lane;
+                    const quad = select(j, B_QUADS - 1u - j, lane % 2u == 1u);
+                    const at = place ^ (lane % 2u * 3u);
+                    sums[row][quad][at] = fma(a[i][lane], b[quad][at], sums[row][quad][at]);
+                }
             }
         }
     }

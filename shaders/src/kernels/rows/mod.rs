@@ -1,7 +1,7 @@
 //! `softmax`, `log_softmax`, `layer_norm` and `rms_norm`, over the space `[rows.., length]`.
 //!
 //! Each op is a template that summarises a chunk of a row, merges summaries, and applies the total.
-//! A row that fits in a workgroup's registers is read once, and a longer one twice.
+//! What fits in the registers of a workgroup, or of a cluster of them, is read once, and the rest twice.
 
 use registry_core::{DeviceError, OpSpec};
 
@@ -24,6 +24,10 @@ const STREAM_QUADS: u64 = 4;
 const WHOLE_ROWS_PER_UNIT: u64 = 3;
 /// Otherwise rows are split to make this many workgroups to a compute unit.
 const PARTS_PER_UNIT: u64 = 8;
+
+/// The workgroups of a cluster.
+const CLUSTER_THREADS: u64 = 256;
+const CLUSTER_QUADS: u64 = 16;
 
 /// The most that any op's summary takes.
 const SUMMARY_BYTES: u64 = 16;
@@ -82,10 +86,38 @@ pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), Devic
     for space in spec::windows(op, space, axis..axis + 1, schedule.target)? {
         match HELD_QUADS.into_iter().find(|quads| 4 * quads * THREADS >= space.shape[axis]) {
             Some(quads) => rows.held(schedule, &space, quads)?,
+            None if suits_clusters(&space, schedule.target) => rows.clustered(schedule, &space)?,
             None => rows.streamed(schedule, &space)?,
         }
     }
     Ok(())
+}
+
+/// Whether clusters would occupy the device, or the rows are too short to gain by a second launch.
+fn suits_clusters(space: &Space, target: &Target) -> bool {
+    let (axis, cluster) = (space.rank() - 1, u64::from(target.cluster));
+    let held = cluster * 4 * CLUSTER_QUADS * CLUSTER_THREADS;
+    cluster > 1
+        && (space.shape[axis] <= 2 * held
+            || space.count(0..axis) * cluster >= compute_units(target))
+}
+
+/// How the chunks of a row are shared among workgroups.
+#[derive(Clone, Copy)]
+struct Parts {
+    threads: u64,
+    quads: u64,
+    chunks: u64,
+    part_chunks: u64,
+    count: u64,
+}
+
+impl Parts {
+    fn at_most(most: u64, length: u64, threads: u64, quads: u64) -> Self {
+        let chunks = length.div_ceil(4 * quads * threads);
+        let part_chunks = chunks.div_ceil(most);
+        Self { threads, quads, chunks, part_chunks, count: chunks.div_ceil(part_chunks) }
+    }
 }
 
 impl Rows {
@@ -132,32 +164,56 @@ impl Rows {
         kernel.launch(schedule, rows.div_ceil(THREADS / team))
     }
 
+    fn in_parts<'a>(
+        &self,
+        space: &Space,
+        parts: Parts,
+        summaries: Binding,
+        target: &'a Target,
+    ) -> Kernel<'a> {
+        let mut kernel = self.kernel(space, parts.threads, parts.quads, target);
+        kernel.builder.bind("summaries", "Summary", summaries, true);
+        kernel.params([("parts", parts.count), ("chunks", parts.chunks)]);
+        kernel.params([("part_chunks", parts.part_chunks)]);
+        kernel.include(include_str!("part.wgsl"));
+        kernel
+    }
+
+    fn clustered(&self, schedule: &mut Schedule<'_>, space: &Space) -> Result<(), DeviceError> {
+        let (target, axis) = (schedule.target, space.rank() - 1);
+        let (rows, cluster) = (space.count(0..axis), u64::from(target.cluster));
+        let parts = Parts::at_most(cluster, space.shape[axis], CLUSTER_THREADS, CLUSTER_QUADS);
+        let slots = parts.count.next_power_of_two();
+
+        let size = SUMMARY_BYTES * rows * slots;
+        let resource = schedule.scratch(size);
+        let mut kernel = self.in_parts(space, parts, Binding { resource, offset: 0, size }, target);
+        kernel.params([("rows", rows), ("slot_bits", slots.ilog2().into())]);
+        kernel.include(include_str!("clustered.wgsl"));
+        kernel.launch(schedule, (rows * slots).next_multiple_of(cluster))?;
+        schedule.release(resource);
+        Ok(())
+    }
+
     fn streamed(&self, schedule: &mut Schedule<'_>, space: &Space) -> Result<(), DeviceError> {
         let (target, axis) = (schedule.target, space.rank() - 1);
         let (rows, units) = (space.count(0..axis), compute_units(target));
         let threads = threads_up_to(STREAM_THREADS, SUMMARY_BYTES, target);
-        let chunks = space.shape[axis].div_ceil(4 * STREAM_QUADS * threads);
         let wanted = if rows >= WHOLE_ROWS_PER_UNIT * units { 1 } else { PARTS_PER_UNIT * units };
-        let part_chunks = chunks.div_ceil(wanted.div_ceil(rows));
-        let parts = chunks.div_ceil(part_chunks);
+        let parts = Parts::at_most(wanted.div_ceil(rows), space.shape[axis], threads, STREAM_QUADS);
 
-        let size = SUMMARY_BYTES * if parts == 1 { 1 } else { rows * parts };
+        let whole = parts.count == 1;
+        let size = SUMMARY_BYTES * if whole { 1 } else { rows * parts.count };
         let resource = schedule.scratch(size);
-        let launches: &[u64] = if parts == 1 { &[SUMMARIZE | APPLY] } else { &[SUMMARIZE, APPLY] };
+        let launches: &[u64] = if whole { &[SUMMARIZE | APPLY] } else { &[SUMMARIZE, APPLY] };
         for &phases in launches {
-            let mut kernel = self.kernel(space, threads, STREAM_QUADS, target);
-            kernel.builder.bind(
-                "summaries",
-                "Summary",
-                Binding { resource, offset: 0, size },
-                true,
-            );
+            let summaries = Binding { resource, offset: 0, size };
+            let mut kernel = self.in_parts(space, parts, summaries, target);
             kernel.constant("SUMMARIZE", SUMMARIZE);
             kernel.constant("APPLY", APPLY);
-            kernel.params([("phases", phases), ("parts", parts)]);
-            kernel.params([("chunks", chunks), ("part_chunks", part_chunks)]);
+            kernel.params([("phases", phases)]);
             kernel.include(include_str!("streamed.wgsl"));
-            kernel.launch(schedule, rows * parts)?;
+            kernel.launch(schedule, rows * parts.count)?;
         }
         schedule.release(resource);
         Ok(())

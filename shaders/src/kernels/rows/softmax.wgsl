@@ -17,7 +17,13 @@ fn summarize(chunk: Chunk) -> Summary {
     let top = quad_max(tops);
     var sums = vec4(0.0);
     for (var turn = 0u; turn < QUADS; turn++) {
-        sums += or_zero(decay_quad(values[turn], vec4(top)), live_in(chunk, turn));
+        // One term is 1, so a subnormal one counts for nothing.
+        let powers = opaque_quad(values[turn] - top) * 1.442695;
+        var terms: vec4<f32>;
+        for (var lane = 0u; lane < 4u; lane++) {
+            terms[lane] = hardware_exp2(powers[lane]);
+        }
+        sums += or_zero(terms, live_in(chunk, turn));
     }
     return Summary(top, quad_sum(sums));
 }

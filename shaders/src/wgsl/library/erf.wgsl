@@ -3,7 +3,7 @@
 fn erf_f32(x: f32) -> f32 {
     // From 4 on it rounds to 1.
     let a = bitcast<f32>(min(magnitude_bits(x), 0x40800000u));
-    let size = select(1.0 - exp2(log2_erfc_past_one(opaque(a - 1.0))), erf_below_one(a), a < 1.0);
+    let size = select(1.0 - hardware_exp2(log2_erfc_past_one(opaque(a - 1.0))), erf_below_one(a), a < 1.0);
     return select(flip_sign(size, sign_bit(x)), x, is_nan_f32(x));
 }
 
@@ -31,9 +31,10 @@ fn log2_erfc_past_one(t: f32) -> f32 {
 
 fn erfc_f32(x: f32) -> f32 {
     // From 10.125 on it rounds to 0.
-    let a = bitcast<f32>(min(magnitude_bits(x), 0x41220000u));
-    let t = reciprocal(a + 2.0);
-    let v = fma(t, -2.0, 0.5);
+    let a = min(abs(x), 10.125);
+    // `t = 1 / (a + 2)`, times 2^64 so that what follows stays normal.
+    let lifted = hardware_reciprocal(fma(a, 0x1p-64f, 0x1p-63f));
+    let v = fma(lifted, -0x1p-63f, 0.5);
     // `erfc(a) e^(a^2) / t` for `a <= 10.1`.
     var q = fma(-0.11876559, v, -0.09686669);
     q = fma(q, v, 0.19086386);
@@ -44,17 +45,14 @@ fn erfc_f32(x: f32) -> f32 {
     q = fma(q, v, -1.3743218);
     q = fma(q, v, 1.0215827);
 
-    // `e^(-a^2) = 2^n e^r`. Rounding `a^2` would cost up to 64 ulp, so it is taken in two parts.
-    let n = round_product(a * a, -1.442695);
-    let r = fma(n.x, -1.4286068e-6, opaque(less_square(n.x * -0.693145751953125, a)));
-    let mantissa = exp2(r * 1.442695) * (q * t);
+    // `e^(-a^2) = 2^n 2^r`. Rounding `a^2 log2(e)` would cost up to 100 ulp, so the product is taken
+    // exactly for 9 bits of `a` and 5 of `log2(e)`, and what they leave out is added.
+    let high = bitcast<f32>(bitcast<u32>(a) & 0xffff8000u);
+    let square = high * high;
+    let n = round_product(square, -1.442695);
+    let of_high = fma(square, -0.005195041, opaque(fma(square, -1.4375, -n.x)));
+    let r = fma((a - high) * (a + high), -1.442695, of_high);
     // The last product rounds a subnormal result.
-    let tail = add_to_exponent(mantissa * 0x1p64f, n) * 0x1p-64f;
+    let tail = add_to_exponent(hardware_exp2(r) * (q * lifted), n) * 0x1p-64f;
     return select(select(tail, 2.0 - tail, sign_bit(x) != 0u), x, is_nan_f32(x));
-}
-
-// `x - a^2`, for an `x` so near `a^2` that the difference needs no rounding to speak of.
-fn less_square(x: f32, a: f32) -> f32 {
-    let high = upper_half(a);
-    return fma(opaque(high - a), a + high, opaque(fma(-high, high, x)));
 }

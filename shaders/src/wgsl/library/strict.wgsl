@@ -20,10 +20,6 @@ fn f32_to_f16(x: f32) -> u32 {
     return pack2x16float(vec2(x, 0.0));
 }
 
-fn less_square(x: f32, a: f32) -> f32 {
-    return fma(-a, a, x);
-}
-
 fn div_f32(a: f32, b: f32) -> f32 {
     return a / b;
 }

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use naga::{AddressSpace, ArraySize, Binding, BuiltIn, GlobalVariable, Handle};
 use naga::{StorageAccess, Type, TypeInner};
 
+use super::intrinsic::CLUSTER;
 use super::layout::type_name;
 use super::pointer::Pointer;
 use super::variable::{Declaration, STACK};
@@ -236,8 +237,11 @@ impl Lowering<'_> {
         };
         let parameters = args.iter().map(declaration).collect::<Vec<_>>().join(",");
         let workgroup_size @ [x, y, z] = self.shader.entry().workgroup_size;
-        let _ =
-            writeln!(ptx, ".visible .entry {entry}({parameters}\n)\n.reqntid {x}, {y}, {z}\n{{");
+        let _ = writeln!(ptx, ".visible .entry {entry}({parameters}\n)\n.reqntid {x}, {y}, {z}");
+        if self.clustered {
+            let _ = writeln!(ptx, ".explicitcluster\n.reqnctapercluster {CLUSTER}, 1, 1");
+        }
+        ptx.push_str("{\n");
         let memories =
             [("shared", WORKGROUP, interface.workgroup_bytes), ("local", STACK, self.stack_bytes)];
         for (space, name, bytes) in memories.into_iter().filter(|memory| memory.2 > 0) {

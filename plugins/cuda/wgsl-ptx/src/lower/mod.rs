@@ -7,6 +7,7 @@ mod builtin;
 mod entry;
 mod expression;
 mod flow;
+mod intrinsic;
 mod layout;
 mod loops;
 mod pointer;
@@ -83,6 +84,8 @@ struct Lowering<'a> {
     /// Bytes of local memory in use here, and the most at any point.
     stack_top: u32,
     stack_bytes: u32,
+    /// Whether it must be launched in clusters.
+    clustered: bool,
 
     span: Span,
     steps: usize,
@@ -156,6 +159,7 @@ impl<'a> Lowering<'a> {
             tables: Vec::new(),
             stack_top: 0,
             stack_bytes: 0,
+            clustered: false,
             span: Span::UNDEFINED,
             steps: 0,
             depth: 0,

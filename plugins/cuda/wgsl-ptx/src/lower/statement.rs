@@ -131,7 +131,10 @@ impl<'a> Lowering<'a> {
         function: Handle<Function>,
         arguments: &[Handle<Expression>],
     ) -> Result<Option<Scalars>> {
-        let arguments = arguments.iter().map(|&a| self.value(a)).collect::<Result<_>>()?;
+        let arguments = arguments.iter().map(|&a| self.value(a)).collect::<Result<Vec<_>>>()?;
+        if let Some(result) = self.intrinsic(&self.module.functions[function], &arguments) {
+            return result;
+        }
         let callee =
             Frame::new(&self.module.functions[function], &self.shader.info[function], arguments);
         let caller = std::mem::replace(&mut self.frame, callee);

@@ -120,7 +120,7 @@ impl Code {
     }
 
     /// Writes an instruction with one result and no other effect.
-    pub(super) fn op(&mut self, opcode: impl fmt::Display, ty: Ty, inputs: &[Operand]) -> Operand {
+    pub fn op(&mut self, opcode: impl fmt::Display, ty: Ty, inputs: &[Operand]) -> Operand {
         let result = self.register(ty);
         let mut text = format!("{opcode} {result}");
         for &input in inputs {
