@@ -101,6 +101,8 @@ def _build(profile: str) -> Path:
     packages = ["registry-host", CRATE, *(f"registry-plugin-{kind}" for kind in KINDS)]
     command = [_cargo(), "build", "--locked", "--profile", profile, "--no-default-features"]
     command += ["--features", "registry-host/cli", *(f"--package={name}" for name in packages)]
+    # As in scripts/build.sh, so that the two share what they compile.
+    command += ["--lib", "--bins", "--package=registry-template", "--example=template"]
     subprocess.run(command, cwd=PROJECT.parents[1], env=_with_tools(), check=True)
     return Path(_metadata()["target_directory"], "debug" if profile == "dev" else profile)
 
@@ -185,7 +187,7 @@ def _answering_cargo(module: Path) -> Iterator[None]:
             f"printf '%s\\n' {shlex.quote(json.dumps(artifact))}\n"
         )
         cargo.chmod(0o755)
-        os.environ["CARGO"] = str(cargo)
+        os.environ.update(CARGO=str(cargo), MATURIN_NO_MISSING_BUILD_BACKEND_WARNING="1")
         os.chdir(PROJECT)
         try:
             yield

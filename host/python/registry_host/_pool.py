@@ -1,7 +1,5 @@
 """Many devices working on one job."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -53,7 +51,7 @@ class DevicePool:
         memory_limit: int | None = None,
         threads: int | None = None,
         deadline: float | None = None,
-    ) -> DevicePool:
+    ) -> "DevicePool":
         """Opens a device for each selector, or else every GPU and accelerator.
 
         One that is unavailable goes into `skipped`, and it is an error only if all are.

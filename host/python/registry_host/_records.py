@@ -1,7 +1,5 @@
 """What the host reports, as typed objects. Their dicts are the command's JSON."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import json
@@ -20,7 +18,7 @@ R = TypeVar("R", bound="Record")
 @dataclass(frozen=True, kw_only=True)
 class Record:
     # The fields that hold records, or sequences of them.
-    _nested: ClassVar[Mapping[str, type[Record]]] = {}
+    _nested: ClassVar[Mapping[str, Any]] = {}
 
     def to_dict(self) -> dict[str, Any]:
         """The record as plain data, which `from_dict` reads."""
@@ -126,7 +124,7 @@ class BackendEntry(Record):
         return record | {"mem_kind": self.mem_kind and {"kind": self.mem_kind}, "status": status}
 
     @classmethod
-    def from_dict(cls, record: Mapping[str, Any]) -> BackendEntry:
+    def from_dict(cls, record: Mapping[str, Any]) -> "BackendEntry":
         status, memory = record["status"], record.get("mem_kind")
         reason = None if status["state"] == "ready" else status
         return super().from_dict(
@@ -200,7 +198,7 @@ class Report(Record):
         """The entry with this id."""
         return next((entry for entry in self.entries if entry.id.lower() == id.lower()), None)
 
-    def select(self, selector: str = "auto", *, dtypes: Iterable[DTypeLike] = ()) -> Selection:
+    def select(self, selector: str = "auto", *, dtypes: Iterable["DTypeLike"] = ()) -> Selection:
         """What `Registry.select` would choose on the report's machine."""
         return Selection.from_json(_native.select_from(self.to_json(), selector, listed(dtypes)))
 

@@ -4,6 +4,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple, PyType};
+use registry_host::cli::bindings;
 use registry_host::{self as host, Attrs, DType};
 use serde_json::json;
 
@@ -124,30 +125,29 @@ pub fn run<'py>(
     }
     let no_device = || PyTypeError::new_err(format!("{op}: at least one input must be a Tensor"));
     let device = device.or(tensors.first().map(|first| first.device())).ok_or_else(no_device)?;
-    let outputs = py.detach(|| {
-        if numbers.is_empty() {
-            return device.run(op, &tensors, attrs);
+    let outputs = match numbers.first().map(|first| (first.0, host::Op::find(op))) {
+        None => py.detach(|| device.run(op, &tensors, attrs)),
+        // Nothing says what dtypes a backend's own op takes.
+        Some((at, None)) => return Err(not_a_tensor(op, &inputs[at])),
+        Some((_, Some(op))) => {
+            let filling = |&(at, number): &(usize, Number)| {
+                (at, number.filling(dtype_of_number(op, at, &tensors, &numbers)))
+            };
+            let numbers: Vec<_> = numbers.iter().map(filling).collect();
+            py.detach(|| bindings::run_with_numbers(device, op, &tensors, &numbers, attrs))
         }
-        let mut filled = Vec::new();
-        for &(at, number) in &numbers {
-            let dtype = dtype_of_number(op, at, &tensors, &numbers);
-            filled.extend(device.run("full", &[], &number.filling(dtype))?);
-        }
-        let mut operands = tensors.clone();
-        numbers.iter().zip(&filled).for_each(|(&(at, _), tensor)| operands.insert(at, tensor));
-        device.run(op, &operands, attrs)
-    });
+    };
     tensor::results(py, outputs.or_raise(py)?)
 }
 
 /// The dtype of the number that is input `at`: that of the op's data, unless it isn't data.
 fn dtype_of_number(
-    op: &str,
+    op: &host::Op,
     at: usize,
     tensors: &[&host::Tensor],
     numbers: &[(usize, Number)],
 ) -> DType {
-    let role = |at: usize| host::Op::find(op).and_then(|op| op.inputs().get(at).copied());
+    let role = |at: usize| op.inputs().get(at).copied();
     match role(at) {
         Some("indices" | "targets") => return DType::I32,
         Some("condition") => return DType::Bool,

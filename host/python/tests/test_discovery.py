@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import pytest
 import registry_host as rh
@@ -36,6 +36,7 @@ def test_a_report_is_the_commands_json(driver: CudaDriver, script: str) -> None:
     report = rh.Report.from_dict(record)
     assert report.to_dict() == record
     assert pickle.loads(pickle.dumps(report)) == report == rh.Report.from_dict({**record, "new": 1})
+    assert get_type_hints(rh.BackendEntry)["reason"] == rh.Reason | None
     assert len({*report.entries}) == len(report.entries)
 
 

@@ -163,3 +163,15 @@ def test_a_graph_never_updates_shared_memory_in_place(cuda: rh.Device) -> None:
         before = address_of(state[0])
         graph(state=state)
         assert address_of(state[0]) != before
+
+
+def test_a_number_costs_no_launch_and_its_value_no_new_kernel(
+    cuda: rh.Device, driver: CudaDriver
+) -> None:
+    x = cuda.upload(VALUES)
+    driver.forget_calls()
+    for factor in 2.0, 3.0, 2.0:
+        assert (factor * x).shape == x.shape
+    launches = driver.calls("cuLaunchKernel")
+    assert ["40000000" in launch for launch in launches] == [True, False, True]
+    assert len(driver.calls("cuModuleLoad")) == 1

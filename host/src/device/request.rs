@@ -10,6 +10,9 @@ pub(crate) enum Request<'a> {
     /// One input, copied to a buffer that it fills.
     Copy,
     Library(&'static Op, &'a Attrs),
+    /// The same, with inputs at these rising positions that `full` makes from these attributes.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the bindings ask for it"))]
+    Filling(&'static Op, &'a Attrs, &'a [(usize, Attrs)]),
     Custom(&'a CustomKernel),
 }
 
@@ -17,7 +20,7 @@ impl<'a> Request<'a> {
     pub fn name(self) -> &'a str {
         match self {
             Self::Copy => "copy",
-            Self::Library(op, _) => op.name(),
+            Self::Library(op, _) | Self::Filling(op, ..) => op.name(),
             Self::Custom(kernel) => kernel.name(),
         }
     }
@@ -26,7 +29,7 @@ impl<'a> Request<'a> {
     pub fn tensors(self) -> impl Iterator<Item = &'a Tensor> {
         let attrs = match self {
             Self::Copy => None,
-            Self::Library(_, attrs) => Some(attrs),
+            Self::Library(_, attrs) | Self::Filling(_, attrs, _) => Some(attrs),
             Self::Custom(kernel) => Some(kernel.attrs()),
         };
         attrs.into_iter().flat_map(Attrs::tensors)
@@ -43,6 +46,12 @@ impl<'a> Request<'a> {
                 key.word(std::ptr::from_ref(op).addr() as u64);
                 key.attrs(attrs);
             }
+            Self::Filling(op, attrs, fillings) => {
+                key.word(2);
+                Self::Library(op, attrs).write_key(key);
+                key.list(fillings.iter().map(|(at, _)| *at as u64));
+                fillings.iter().for_each(|(_, filling)| key.attrs(filling));
+            }
         }
     }
 
@@ -51,6 +60,14 @@ impl<'a> Request<'a> {
         let outputs = match self {
             Self::Copy => vec![builder.copy(&operands[0])?],
             Self::Library(op, attrs) => op.lower(builder, operands, attrs)?,
+            Self::Filling(op, attrs, fillings) => {
+                let full = Op::find("full").ok_or_else(|| crate::ops::unknown("full", &[]))?;
+                let mut operands = operands.to_vec();
+                for (at, filling) in fillings {
+                    operands.insert(*at, full.lower(builder, &[], filling)?.swap_remove(0));
+                }
+                op.lower(builder, &operands, attrs)?
+            }
             Self::Custom(kernel) => kernel.lower(builder, operands)?,
         };
         for output in &outputs {

@@ -205,9 +205,10 @@ impl Device {
     #[cold]
     fn name_refused(&self, request: Request<'_>, error: Error) -> Error {
         match (request, error.device_error()) {
-            (Request::Library(op, _), Some(DeviceError::Unsupported(why))) => {
-                self.error(DeviceError::Unsupported(format!("can't run `{}`: {why}", op.name())))
-            }
+            (
+                Request::Library(op, _) | Request::Filling(op, ..),
+                Some(DeviceError::Unsupported(why)),
+            ) => self.error(DeviceError::Unsupported(format!("can't run `{}`: {why}", op.name()))),
             _ => error,
         }
     }
