@@ -39,6 +39,8 @@ is_portable() {
     local needed libraries unbound
     needed=$(glibc_of "$1")
     libraries=$(readelf --dynamic "$1" | awk '/NEEDED/ && !/\[(lib(c|m|dl|rt|util|pthread)\.so|ld-linux)/')
+    # Every manylinux system has libgcc, and ./portable/cc says why the Python module needs it.
+    [[ $1 == *_python.so ]] && libraries=$(grep -v libgcc_s <<<"$libraries" || true)
     # A library links even if it calls what that glibc lacks. Such a symbol has no version.
     unbound=$(readelf --wide --dyn-syms "$1" | awk '$5 == "GLOBAL" && $7 == "UND" && $8 !~ /@|^_?Py/')
     [[ -n $needed && -z $libraries$unbound ]] && printf '%s\n' "$needed" "$glibc" | sort -V -C

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -50,6 +51,10 @@ class Error(Exception):
 
 def from_json(text: str) -> Error:
     return Error.from_dict(json.loads(text))
+
+
+def log_warning(text: str) -> None:
+    logging.getLogger("registry_host").warning("%s", text)
 
 
 class UnavailableError(Error, RuntimeError):

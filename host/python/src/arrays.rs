@@ -4,8 +4,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use registry_host::{self as host, DType};
 
+use crate::calling::call_half;
 use crate::error::OrRaise;
-use crate::{python_half, values, waiting};
+use crate::{values, waiting};
 
 /// Where the bytes of a row-major array are. The limited API of Python 3.10 has no buffer protocol.
 fn bytes_of(array: &Bound<'_, PyAny>) -> PyResult<(usize, usize)> {
@@ -26,7 +27,7 @@ pub fn upload(
     wanted: Option<DType>,
 ) -> PyResult<host::Tensor> {
     let py = data.py();
-    let packed = python_half(py, "_arrays", "packed")?.call1((data, wanted.map(DType::name)))?;
+    let packed = call_half(py, "_arrays", "packed", (data, wanted.map(DType::name)))?;
     let (array, dtype): (Bound<'_, PyAny>, Bound<'_, PyAny>) = packed.extract()?;
     let tensor = upload_packed(device, &array, values::dtype(&dtype)?)?;
     match wanted {
@@ -58,8 +59,7 @@ pub fn download<'py>(py: Python<'py>, tensor: &host::Tensor) -> PyResult<Bound<'
         _ => tensor.contiguous(),
     };
     let packed = py.detach(pack).or_raise(py)?;
-    let array =
-        python_half(py, "_arrays", "empty")?.call1((packed.shape(), packed.dtype().name()))?;
+    let array = call_half(py, "_arrays", "empty", (packed.shape(), packed.dtype().name()))?;
     let (address, len) = bytes_of(&array)?;
     waiting::for_device(py, packed.device(), None)?;
     // SAFETY: the array is new, so nothing else refers to its bytes.

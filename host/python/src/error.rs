@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use registry_host::{DeviceError, Error};
 use serde_json::{Value, json};
 
-use crate::python_half;
+use crate::calling::call_half;
 
 /// The attribute in which a `DeviceLostError` keeps the error that it was made from.
 const ORIGIN: &str = "_origin";
@@ -63,7 +63,7 @@ pub fn inherited(py: Python<'_>, what: &str) -> PyErr {
 
 fn build(py: Python<'_>, class: &str, text: &str, fields: &Value) -> PyErr {
     let record = json!({"type": class, "text": text, "fields": fields}).to_string();
-    let built = python_half(py, "_errors", "from_json").and_then(|build| build.call1((record,)));
+    let built = call_half(py, "_errors", "from_json", (record,));
     built.map_or_else(|failure| failure, PyErr::from_value)
 }
 

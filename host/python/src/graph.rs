@@ -13,7 +13,7 @@ use crate::error::{self, OrRaise};
 use crate::process::Held;
 use crate::tensor::{self, Tensor};
 use crate::values::Number;
-use crate::{device, op};
+use crate::{calling, device, op};
 
 /// Tensors that a graph updates in place, such as a KV cache. It is a list of fixed length.
 ///
@@ -103,7 +103,7 @@ impl Function {
             keywords.set_item("state", &recorded)?;
         }
         let inputs = tensor::tuple(py, inputs.to_vec())?;
-        let value = self.callable.bind(py).call(inputs, Some(&keywords))?;
+        let value = calling::call(self.callable.bind(py), inputs, Some(&keywords))?;
         state.clone_from_slice(&recorded.get().lock(py)?);
         self.gives_tuple.store(!value.is_none() && !value.is_instance_of::<Tensor>(), Relaxed);
         tensor::returned("a graph's result", value)

@@ -6,6 +6,7 @@
 //! Every call into the host releases the GIL, since any may wait, compile or compute.
 
 mod arrays;
+mod calling;
 mod device;
 mod dlpack;
 mod error;
@@ -45,9 +46,4 @@ mod _native {
         crate::logging::start();
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
-}
-
-/// A function or class of the Python half, such as `("_arrays", "packed")`.
-fn python_half<'py>(py: Python<'py>, module: &str, name: &str) -> PyResult<Bound<'py, PyAny>> {
-    py.import(format!("registry_host.{module}"))?.getattr(name)
 }

@@ -9,6 +9,8 @@ use std::sync::{Mutex, OnceLock};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use pyo3::prelude::*;
 
+use crate::calling::call_half;
+
 /// Warnings beyond this many unread ones are dropped.
 const BACKLOG: usize = 256;
 
@@ -45,8 +47,7 @@ pub fn start() {
 pub fn forward(py: Python<'_>) -> PyResult<()> {
     let next = || UNREAD.get()?.try_lock().ok()?.try_recv().ok();
     while let Some(warning) = next() {
-        let logger = py.import("logging")?.call_method1("getLogger", ("registry_host",))?;
-        logger.call_method1("warning", ("%s", warning))?;
+        call_half(py, "_errors", "log_warning", (warning,))?;
     }
     Ok(())
 }

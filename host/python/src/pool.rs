@@ -1,7 +1,7 @@
 //! The host's `DevicePool`, for `_pool.py`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
@@ -9,7 +9,7 @@ use registry_host::{self as host, DevicePool, Loss, Reduction, Split};
 
 use crate::device::Device;
 use crate::error::{self, OrRaise};
-use crate::process::Held;
+use crate::process::{Held, before_exit};
 use crate::registry::{self, Options, Registry};
 use crate::tensor::{self, Tensor};
 use crate::waiting::in_background;
@@ -27,10 +27,12 @@ struct Work {
 
 impl Work {
     fn call<T>(&self, call: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> host::Result<T> {
-        if self.abandoned.load(Relaxed) {
-            return Err(host::Error::Application(Arc::new(PyKeyboardInterrupt::new_err(()))));
-        }
-        Python::attach(|py| call(self.function.bind(py)).map_err(|e| error::for_host(py, e)))
+        before_exit(|| {
+            if self.abandoned.load(SeqCst) {
+                return Err(host::Error::Application(Arc::new(PyKeyboardInterrupt::new_err(()))));
+            }
+            Python::attach(|py| call(self.function.bind(py)).map_err(|e| error::for_host(py, e)))
+        })
     }
 }
 
@@ -52,7 +54,7 @@ impl Pool {
         let work = Arc::new(Work { function: function.unbind(), abandoned: false.into() });
         let (pool, shared) = (self.host(py)?.clone(), Arc::clone(&work));
         let outcome = in_background(py, move || job(&pool, &shared));
-        work.abandoned.store(true, Relaxed);
+        work.abandoned.store(true, SeqCst);
         outcome?.or_raise(py)
     }
 }

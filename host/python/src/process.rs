@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pyo3::prelude::*;
 
@@ -14,7 +14,7 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 static EXITING: AtomicBool = AtomicBool::new(false);
 /// Whether the latest wait was interrupted, so that its device may be stuck.
 static GAVE_UP: AtomicBool = AtomicBool::new(false);
-/// How many calls of [`unless_exiting`] are running.
+/// How many calls of [`before_exit`] are running.
 static CALLS: AtomicU32 = AtomicU32::new(0);
 
 /// Called in a forked child.
@@ -24,27 +24,40 @@ pub fn forked() {
     CALLS.store(0, SeqCst);
 }
 
-/// Called before the interpreter shuts down.
+/// Called before the interpreter shuts down, which a thread of the host's would not survive in the
+/// middle of Python code.
 #[pyfunction]
-pub fn exiting(py: Python<'_>) {
+pub fn exiting(py: Python<'_>) -> PyResult<()> {
     EXITING.store(true, SeqCst);
-    let start = Instant::now();
-    while CALLS.load(SeqCst) > 0 && start.elapsed() < Duration::from_secs(1) {
+    while CALLS.load(SeqCst) > 0 {
         py.detach(|| std::thread::sleep(Duration::from_millis(1)));
+        py.check_signals()?;
     }
+    Ok(())
 }
 
 pub fn note_wait(gave_up: bool) {
     GAVE_UP.store(gave_up, SeqCst);
 }
 
-/// Runs `call`, which may take the GIL on one of the host's threads, only while that is safe.
-pub fn unless_exiting(call: impl FnOnce()) {
-    CALLS.fetch_add(1, SeqCst);
-    if !EXITING.load(SeqCst) {
-        call();
+/// Runs `call`, which may take the GIL on one of the host's threads. An exit waits for it.
+pub fn before_exit<T>(call: impl FnOnce() -> T) -> T {
+    struct Running;
+
+    impl Drop for Running {
+        fn drop(&mut self) {
+            CALLS.update(SeqCst, SeqCst, |calls| calls.saturating_sub(1));
+        }
     }
-    CALLS.update(SeqCst, SeqCst, |calls| calls.saturating_sub(1));
+
+    CALLS.fetch_add(1, SeqCst);
+    let _running = Running;
+    call()
+}
+
+/// As [`before_exit`], for a call that is left out once the exit has begun.
+pub fn unless_exiting(call: impl FnOnce()) {
+    before_exit(|| (!EXITING.load(SeqCst)).then(call));
 }
 
 /// A value that belongs to the process that made it. A forked child lacks the threads and the

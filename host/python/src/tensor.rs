@@ -6,11 +6,12 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use registry_host::{self as host, Attrs, DType};
 
+use crate::calling::call_half;
 use crate::device::{self, Device};
 use crate::error::OrRaise;
 use crate::process::Held;
 use crate::values::Number;
-use crate::{arrays, dlpack, op, python_half, waiting};
+use crate::{arrays, dlpack, op, waiting};
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -214,11 +215,11 @@ impl Tensor {
     }
 
     fn __getitem__<'py>(this: &Bound<'py, Self>, index: Object<'py>) -> PyResult<Object<'py>> {
-        python_half(this.py(), "_indexing", "pick")?.call1((this, index))
+        call_half(this.py(), "_indexing", "pick", (this, index))
     }
 
     fn __iter__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
-        python_half(this.py(), "_indexing", "rows")?.call1((this,))
+        call_half(this.py(), "_indexing", "rows", (this,))
     }
 
     fn __bool__(&self, py: Python<'_>) -> PyResult<bool> {

@@ -10,7 +10,7 @@ use registry_host::{AttrValue, Attrs, DType};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::python_half;
+use crate::calling::{call, call_half, python_half};
 use crate::tensor::Tensor;
 
 #[derive(Clone, Copy)]
@@ -73,7 +73,7 @@ pub fn dtype(value: &Bound<'_, PyAny>) -> PyResult<DType> {
     if let Some(dtype) = named(value) {
         return Ok(dtype);
     }
-    let name = python_half(value.py(), "_arrays", "dtype_name")?.call1((value,))?;
+    let name = call_half(value.py(), "_arrays", "dtype_name", (value,))?;
     named(&name).ok_or_else(|| PyTypeError::new_err(format!("{name} is not a dtype")))
 }
 
@@ -116,5 +116,5 @@ pub fn to_record<'py>(
     class: &str,
     record: &impl Serialize,
 ) -> PyResult<Bound<'py, PyAny>> {
-    python_half(py, "_records", class)?.call_method1("from_json", (to_json(record)?,))
+    call(&python_half(py, "_records", class)?.getattr("from_json")?, (to_json(record)?,), None)
 }

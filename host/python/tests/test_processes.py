@@ -100,6 +100,23 @@ def test_ctrl_c_ends_a_pools_job() -> None:
     """)
 
 
+def test_an_exit_waits_for_the_shard_that_an_interrupted_pool_has_begun(tmp_path: Path) -> None:
+    run(f"""
+        pool, begun = rh.DevicePool.open(["cpu"]), threading.Event()
+
+        def work(member, shard):
+            begun.set()
+            while threading.main_thread().is_alive():
+                pass
+            time.sleep(0.2)
+            os.mkdir({str(tmp_path / "finished")!r})
+            return shard
+
+        interrupted(lambda: pool.map(work, pool[0].zeros(9)), once=begun.is_set)
+    """)
+    assert (tmp_path / "finished").exists()
+
+
 def test_listing_loads_no_driver_so_a_forked_child_can_use_cuda(driver: CudaDriver) -> None:
     run("""
         assert rh.list().entry("cuda:0").is_ready
@@ -146,10 +163,12 @@ def test_threads_share_a_device_and_may_outlive_the_program() -> None:
             sums = threads.map(lambda n: graph(device.full(n % 5 + 1, n)).item(), range(200))
         assert [*sums] == [2 * n * (n % 5 + 1) for n in range(200)]
 
-        def for_ever():
+        def for_ever(call):
             while True:
-                device.zeros(8).relu().numpy()
+                call()
 
-        threading.Thread(target=for_ever, daemon=True).start()
+        # At the exit, one is in the host and one is in Python code that we have called.
+        for call in device.zeros(8).relu, lambda: device.upload([[1.0] * 50] * 2000):
+            threading.Thread(target=for_ever, args=[call], daemon=True).start()
         time.sleep(0.05)
     """)

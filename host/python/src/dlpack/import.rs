@@ -7,10 +7,11 @@ use registry_host::{self as host, DType};
 
 use super::abi::{self, Array};
 use super::{HOST, Place, permit_copy, queue_of};
+use crate::calling::{call, call_half};
 use crate::error::OrRaise;
 use crate::process::Local;
 use crate::tensor::Tensor;
-use crate::{python_half, waiting};
+use crate::waiting;
 
 fn is_on_host(place: Place) -> bool {
     matches!(place.0, abi::CPU | abi::CUDA_HOST)
@@ -42,7 +43,7 @@ pub fn import(
             "from_dlpack: {kind} has no `__dlpack_device__`"
         )));
     };
-    let place: Place = ask_place.call0()?.extract()?;
+    let place: Place = call(&ask_place, (), None)?.extract()?;
     let why = match queue_of(py, device)? {
         Ok(queue) if is_on_gpu(place, queue.ordinal) => {
             return shared(device, source, &queue, copy);
@@ -58,7 +59,7 @@ pub fn import(
         keywords.set_item("max_version", abi::VERSION)?;
         keywords.set_item("dl_device", HOST)?;
         keywords.set_item("copy", true)?;
-        source.call_method("__dlpack__", (), Some(&keywords)).map_err(|refusal| {
+        call(&source.getattr("__dlpack__")?, (), Some(&keywords)).map_err(|refusal| {
             if !refusal.is_instance_of::<PyException>(py) {
                 return refusal;
             }
@@ -78,9 +79,9 @@ fn ask<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let versioned = keywords.copy()?;
     versioned.set_item("max_version", abi::VERSION)?;
-    match source.call_method("__dlpack__", (), Some(&versioned)) {
+    match call(&source.getattr("__dlpack__")?, (), Some(&versioned)) {
         Err(refusal) if refusal.is_instance_of::<PyTypeError>(source.py()) => {
-            source.call_method("__dlpack__", (), Some(keywords))
+            call(&source.getattr("__dlpack__")?, (), Some(keywords))
         }
         answer => answer,
     }
@@ -136,7 +137,6 @@ fn from_host(py: Python<'_>, device: &host::Device, array: &Array) -> PyResult<h
     if !is_on_host(*place) {
         return Err(misplaced(array));
     }
-    let bits =
-        python_half(py, "_arrays", "bits_at")?.call1((address, dtype.size(), shape, strides))?;
+    let bits = call_half(py, "_arrays", "bits_at", (address, dtype.size(), shape, strides))?;
     crate::arrays::upload_packed(device, &bits, *dtype)
 }

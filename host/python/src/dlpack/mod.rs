@@ -15,7 +15,8 @@ use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use registry_host::{self as host, DeviceError, NativeQueue};
 
-use crate::{error, python_half};
+use crate::calling::python_half;
+use crate::error;
 
 /// A device as DLPack names it: its type and its number.
 type Place = (i32, i32);
