@@ -31,15 +31,20 @@ fn build(args: &[&str]) {
 }
 
 pub(crate) fn cargo() -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    // Build scripts watch some of the variables that cargo sets for a test, and would rerun.
+    without_package_variables(env!("CARGO"))
+}
+
+/// A program that builds. Build scripts watch some of the variables that cargo sets for a test, and
+/// would rerun.
+pub fn without_package_variables(program: &str) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
+            command.env_remove(name);
         }
     }
-    cargo
+    command
 }
 
 /// Runs `cargo build` once in a process for each list of arguments.

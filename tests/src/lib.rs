@@ -10,6 +10,7 @@ mod vulkan;
 
 pub use artifacts::{
     binary, c_api, c_library, dependency, example, example_of, host_example, plugin, repository,
+    without_package_variables,
 };
 pub use machine::{Machine, Run, entry};
 pub use nvidia::NvidiaDriver;

@@ -1,4 +1,4 @@
-//! The GPT-2 and training examples, on every route that needs no GPU.
+//! The examples. GPT-2 and training run on every route that needs no GPU.
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -65,4 +65,10 @@ fn the_training_loss_falls_on_every_route() {
         let losses: Vec<f64> = printed.lines().map(loss).collect();
         assert!(losses[0] > 0.9 && losses[4] < 0.05 && printed.contains(device), "{printed}");
     }
+}
+
+#[test]
+fn an_application_links_in_a_backend_of_its_own() {
+    let run = Run::of(&mut example(&Machine::new(), "own_backend")).exits(0);
+    assert_eq!(run.stdout, "acme:0 gives [0, 1, 0, 1]\n");
 }

@@ -18,7 +18,9 @@ impl Completions {
         let (mut command, mut script) = (Cli::command(), Vec::new());
         let name = command.get_name().to_owned();
         clap_complete::generate(self.shell, &mut command, name, &mut script);
-        let script = String::from_utf8_lossy(&script);
+        // For bash, clap_complete 4.6 spells our hyphen in two ways, and then completes no flags.
+        let script =
+            String::from_utf8_lossy(&script).replace("registry__subcmd__host", "registry__host");
         if context.json {
             context.out.json(&json!({"shell": self.shell.to_string(), "script": script}));
         } else {

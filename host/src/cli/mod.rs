@@ -1,7 +1,7 @@
 //! The `registry-host` command, one file to a subcommand.
 //!
 //! A subcommand is a `clap::Args` struct with a `run(self, &mut Context) -> Outcome`. It prints its
-//! results through [`Context::out`]: `println!` goes to standard error, as a driver's chatter does.
+//! results through `Context::out`: `println!` goes to standard error, as a driver's chatter does.
 
 mod args;
 mod bench;
