@@ -257,7 +257,11 @@ impl DLTensor {
         let extents = list(self.shape).ok_or_else(malformed)?.iter();
         let shape: Option<Vec<usize>> = extents.map(|&extent| extent.try_into().ok()).collect();
         let shape = shape.ok_or_else(malformed)?;
-        let strides = list(self.strides).map(|list| list.iter().map(|&by| by as isize).collect());
+        // CuPy divides a negative stride by the element's size as if it were unsigned. Addresses
+        // wrap, so it still means the same step in bytes.
+        let size = dtype.size() as isize;
+        let signed = |&by: &i64| (by as isize).wrapping_mul(size) / size;
+        let strides = list(self.strides).map(|list| list.iter().map(signed).collect());
         Ok(Array {
             address: (self.data as u64).wrapping_add(self.byte_offset),
             place: (self.device_type, self.device_id),
