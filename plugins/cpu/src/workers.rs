@@ -27,7 +27,7 @@ impl Workers {
     }
 
     /// `None` if the caller's thread is the only one, as it is after a fork.
-    pub fn pool(&self) -> Option<&ThreadPool> {
+    fn pool(&self) -> Option<&ThreadPool> {
         if self.threads == 1 {
             return None;
         }

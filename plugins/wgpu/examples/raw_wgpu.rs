@@ -169,6 +169,8 @@ fn main() -> Result<()> {
     if !answer.into_iter().eq(data.iter().map(|value| value.max(0.0))) {
         return Err("relu gave a wrong answer".into());
     }
-    println!(r#"{{"launch": {launch}, "graph_node": {graph_node}, "checked_node": {checked_node}, "round_trip": {round_trip}}}"#);
+    println!(
+        r#"{{"launch": {launch}, "graph_node": {graph_node}, "checked_node": {checked_node}, "round_trip": {round_trip}}}"#
+    );
     Ok(())
 }

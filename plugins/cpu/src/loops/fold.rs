@@ -68,6 +68,22 @@ fn combine<T: Number, const REDUCER: u8>(a: T, b: T) -> T {
     }
 }
 
+/// Asks for the memory a little way past `values`. A processor's own prefetching stops at the end of
+/// each page, which leaves one thread well short of the bandwidth that it could have.
+#[inline(always)]
+fn prefetch_beyond<T>(values: &[T]) {
+    const AHEAD: usize = 4096;
+    for line in 0..size_of_val(values) / 64 {
+        let address = values.as_ptr().cast::<i8>().wrapping_add(AHEAD + 64 * line);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and every x86-64 has the instruction.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address)
+        };
+        let _ = address;
+    }
+}
+
 #[inline(always)]
 fn fold_into<T: Copy>(totals: &mut [T], values: &[T], combine: impl Fn(T, T) -> T) {
     for at in 0..totals.len().min(values.len()) {
@@ -82,6 +98,7 @@ fn fold_chunks<T: Copy, const LANES: usize>(
     combine: impl Fn(T, T) -> T + Copy,
 ) -> [T; LANES] {
     for chunk in chunks {
+        prefetch_beyond(chunk);
         fold_into(&mut lanes, chunk, combine);
     }
     lanes
@@ -94,6 +111,7 @@ pub fn fold_slice<T: Copy>(values: &[T], combine: impl Fn(T, T) -> T + Copy) -> 
     let (narrow, rest) = rest.as_chunks::<FEW_LANES>();
     let lanes = match (wide, narrow) {
         ([first, wide @ ..], _) => {
+            prefetch_beyond(first);
             let lanes = fold_chunks(*first, wide, combine);
             let groups = lanes.as_chunks().0;
             fold_chunks(fold_chunks(groups[0], &groups[1..], combine), narrow, combine)

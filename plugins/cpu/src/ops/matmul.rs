@@ -19,6 +19,8 @@ const LONGEST_PLAIN_SUM: usize = 1 << 15;
 const WIDEST_PANEL: usize = 1 << 14;
 /// The multiplications from which one product is worth sharing among threads.
 const LARGE_PRODUCT: usize = 1 << 22;
+/// More than one, so that a slow or late thread holds nobody up.
+const BLOCKS_PER_THREAD: usize = 2;
 
 pub struct Matmul {
     as_reduction: Reduce,
@@ -141,35 +143,30 @@ unsafe fn multiply(device: &CpuDevice, a: View<'_>, b: View<'_>, output: View<'_
         k: a.shape[column],
     };
 
-    let (threads, count) = (device.workers.threads(), batches.count());
-    let (long, short) = (whole.m.max(whole.n), whole.m.min(whole.n));
-    let size = (long * short).saturating_mul(whole.k);
-    let one_at_a_time = short > 1 && size >= LARGE_PRODUCT && count < 4 * threads;
-    let pool = one_at_a_time.then(|| device.workers.pool()).flatten();
-    // `gemm` multiplies by a vector on one thread, so each thread gets a panel.
-    let cuts = if short == 1 { threads.div_ceil(count) } else { 1 };
-    let width = long.div_ceil(cuts).next_multiple_of(64).min(WIDEST_PANEL).min(long);
-    let panels = long.div_ceil(width);
-    let run = |job: usize, parallelism| {
-        let mut offsets = [0; 3];
-        batches.locate(job / panels, &mut offsets);
-        let panel = whole.panel(offsets, job % panels * width, width);
-        // SAFETY: the panel is within the views, and each job has its own part of the output.
-        unsafe {
-            match output.dtype {
-                DType::F64 => panel.run::<f64>(parallelism),
-                _ => panel.run::<f32>(parallelism),
+    // Each block is one thread's. `gemm`'s own threads wait for each other after every panel.
+    let (count, short) = (batches.count(), whole.m.min(whole.n));
+    let threads = device.workers.threads();
+    let is_large = (whole.m * whole.n).saturating_mul(whole.k) >= LARGE_PRODUCT;
+    let is_shared = threads > 1 && (short == 1 || is_large);
+    let cuts = if is_shared { (BLOCKS_PER_THREAD * threads).div_ceil(count) } else { 1 };
+    let [height, width] = whole.block_sides(cuts);
+    let (down, across) = (whole.m.div_ceil(height), whole.n.div_ceil(width));
+    let cost = (height * width).div_ceil(short.min(8)).saturating_mul(whole.k).max(256);
+    device.workers.split(count * down * across, cost, &|jobs| {
+        for job in jobs {
+            let mut offsets = [0; 3];
+            batches.locate(job / (down * across), &mut offsets);
+            let corner = [job / across % down * height, job % across * width];
+            let block = whole.block(offsets, corner, [height, width]);
+            // SAFETY: the block is within the views, and each job has its own part of the output.
+            unsafe {
+                match output.dtype {
+                    DType::F64 => block.run::<f64>(),
+                    _ => block.run::<f32>(),
+                }
             }
         }
-    };
-    if let Some(pool) = pool {
-        pool.install(|| (0..count * panels).for_each(|job| run(job, Parallelism::Rayon(threads))));
-    } else {
-        let cost = (width * short.div_ceil(8)).saturating_mul(whole.k).max(256);
-        let run_all =
-            |jobs: std::ops::Range<usize>| jobs.for_each(|job| run(job, Parallelism::None));
-        device.workers.split(count * panels, cost, &run_all);
-    }
+    });
 }
 
 /// `out[m, n] = a[m, k] b[k, n]`.
@@ -184,24 +181,37 @@ struct Product {
 }
 
 impl Product {
-    /// Part of the output's longer side, in the batch at `offsets`.
-    fn panel(mut self, offsets: [isize; 3], start: usize, width: usize) -> Self {
+    /// The sides that cut the output into about `cuts` blocks, with the least to pack for each.
+    fn block_sides(&self, cuts: usize) -> [usize; 2] {
+        let side = |len: usize, parts, grain| {
+            len.div_ceil(parts).next_multiple_of(grain).min(WIDEST_PANEL).min(len)
+        };
+        let grids = (1..=cuts).filter(|&down| cuts.is_multiple_of(down));
+        let sides = grids.map(|down| [side(self.m, down, 8), side(self.n, cuts / down, 64)]);
+        // Packing an element takes about as long as this many multiplications.
+        let cost = |&[height, width]: &[usize; 2]| height * width + 32 * (height + width);
+        sides.min_by_key(cost).unwrap_or([self.m, self.n])
+    }
+
+    /// A block of the output, in the batch at `offsets`.
+    fn block(mut self, offsets: [isize; 3], [row, column]: [usize; 2], sides: [usize; 2]) -> Self {
         for (matrix, offset) in [&mut self.a, &mut self.b, &mut self.out].into_iter().zip(offsets) {
             matrix.start = matrix.start.offset(offset);
         }
-        if self.m >= self.n {
-            let (a, out) = (self.a.corner(start, 0), self.out.corner(start, 0));
-            Self { a, out, m: width.min(self.m - start), ..self }
-        } else {
-            let (b, out) = (self.b.corner(0, start), self.out.corner(0, start));
-            Self { b, out, n: width.min(self.n - start), ..self }
+        Self {
+            a: self.a.corner(row, 0),
+            b: self.b.corner(0, column),
+            out: self.out.corner(row, column),
+            m: sides[0].min(self.m - row),
+            n: sides[1].min(self.n - column),
+            k: self.k,
         }
     }
 
     /// # Safety
     ///
     /// The matrices hold values of `T`, and nothing else uses `out`.
-    unsafe fn run<T: From<u8> + 'static>(self, parallelism: Parallelism) {
+    unsafe fn run<T: From<u8> + 'static>(self) {
         // `gemm` finds its fast paths by unit strides, also along an axis of one element.
         let strides = |matrix: Patch, rows: usize, columns: usize| {
             let stride = |len, step| if len == 1 { 1 } else { step / size_of::<T>() as isize };
@@ -233,7 +243,7 @@ impl Product {
                 false,
                 false,
                 false,
-                parallelism,
+                Parallelism::None,
             );
         }
     }
