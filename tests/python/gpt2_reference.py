@@ -18,8 +18,8 @@ from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 PROMPTS = [
     "The meaning of life is",
-    "In 1969, Apollo 11's crew  didn't expect",
-    "def naïve_sum(xs):\n    total =",
+    "In 1969, Apollo 11's crew  didn't know that the",
+    "The naïve plan:\n\nFirst, we",
 ]
 STEPS = 12
 
