@@ -50,8 +50,10 @@ def test_unaligned_and_strided_imports_are_not_copied(cuda: rh.Device, driver: C
     driver.forget_calls()
     tensor.relu()
     assert f" {start + 16:x} " in driver.calls("cuLaunchKernel")[0]
-    strided = cuda.from_dlpack(Producer(start + 4 * 41, [3, 4], [-20, 2]), copy=False)
-    assert [strided[row, 3].item() for row in range(3)] == [47, 27, 7]
+    # The second is how CuPy spells the first.
+    for down in -20, (2**64 - 80) // 4:
+        strided = cuda.from_dlpack(Producer(start + 4 * 41, [3, 4], [down, 2]), copy=False)
+        assert [strided[row, 3].item() for row in range(3)] == [47, 27, 7]
 
 
 def test_elements_at_an_odd_address_are_copied(cuda: rh.Device) -> None:
