@@ -1,7 +1,6 @@
 //! `Graph`, and the `State` that it updates in place.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use pyo3::exceptions::{PyIndexError, PyTypeError};
 use pyo3::prelude::*;
@@ -87,8 +86,8 @@ pub struct Graph {
 
 struct Function {
     callable: Py<PyAny>,
-    /// Whether it returned a tuple or a list, rather than a tensor or `None`.
-    gives_tuple: AtomicBool,
+    /// Whether it gave no output, and one output, in a tuple or a list. More always come so.
+    gives_tuple: [OnceLock<bool>; 2],
 }
 
 impl Function {
@@ -105,8 +104,15 @@ impl Function {
         let inputs = tensor::tuple(py, inputs.to_vec())?;
         let value = calling::call(self.callable.bind(py), inputs, Some(&keywords))?;
         state.clone_from_slice(&recorded.get().lock(py)?);
-        self.gives_tuple.store(!value.is_none() && !value.is_instance_of::<Tensor>(), Relaxed);
-        tensor::returned("a graph's result", value)
+        let is_tuple = !value.is_none() && !value.is_instance_of::<Tensor>();
+        let outputs = tensor::returned("a graph's result", value)?;
+        match self.gives_tuple.get(outputs.len()) {
+            Some(earlier) if *earlier.get_or_init(|| is_tuple) != is_tuple => {
+                let problem = "its function must return a tuple for every signature, or for none";
+                Err(error::argument(py, "graph", problem))
+            }
+            _ => Ok(outputs),
+        }
     }
 }
 
@@ -160,7 +166,7 @@ impl Graph {
             )));
         }
         let function =
-            Arc::new(Function { callable: function.unbind(), gives_tuple: false.into() });
+            Arc::new(Function { callable: function.unbind(), gives_tuple: Default::default() });
         let shared = Arc::clone(&function);
         let graph = host::Graph::with_state(move |inputs, state| {
             Python::attach(|py| {
@@ -178,7 +184,8 @@ impl Graph {
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = inputs.py();
         let outputs = self.with(inputs, state, host::Graph::step)?;
-        match self.function.gives_tuple.load(Relaxed) {
+        match self.function.gives_tuple.get(outputs.len()).is_none_or(|it| it.get() == Some(&true))
+        {
             true => tensor::tuple(py, outputs).map(Bound::into_any),
             false if outputs.is_empty() => Ok(py.None().into_bound(py)),
             false => tensor::results(py, outputs),

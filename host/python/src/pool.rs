@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use pyo3::exceptions::PyKeyboardInterrupt;
+use pyo3::exceptions::{PyKeyboardInterrupt, PySystemExit};
 use pyo3::prelude::*;
 use registry_host::{self as host, DevicePool, Loss, Reduction, Split};
 
 use crate::device::Device;
 use crate::error::{self, OrRaise};
-use crate::process::{Held, before_exit};
+use crate::process::{Held, before_exit, is_exiting};
 use crate::registry::{self, Options, Registry};
 use crate::tensor::{self, Tensor};
 use crate::waiting::in_background;
@@ -30,6 +30,10 @@ impl Work {
         before_exit(|| {
             if self.abandoned.load(SeqCst) {
                 return Err(host::Error::Application(Arc::new(PyKeyboardInterrupt::new_err(()))));
+            }
+            if is_exiting() {
+                // It ends a daemon thread without a traceback.
+                return Err(host::Error::Application(Arc::new(PySystemExit::new_err(()))));
             }
             Python::attach(|py| call(self.function.bind(py)).map_err(|e| error::for_host(py, e)))
         })

@@ -36,6 +36,10 @@ pub fn exiting(py: Python<'_>) -> PyResult<()> {
     Ok(())
 }
 
+pub fn is_exiting() -> bool {
+    EXITING.load(SeqCst)
+}
+
 pub fn note_wait(gave_up: bool) {
     GAVE_UP.store(gave_up, SeqCst);
 }
@@ -57,7 +61,7 @@ pub fn before_exit<T>(call: impl FnOnce() -> T) -> T {
 
 /// As [`before_exit`], for a call that is left out once the exit has begun.
 pub fn unless_exiting(call: impl FnOnce()) {
-    before_exit(|| (!EXITING.load(SeqCst)).then(call));
+    before_exit(|| (!is_exiting()).then(call));
 }
 
 /// A value that belongs to the process that made it. A forked child lacks the threads and the
@@ -83,7 +87,7 @@ impl<T> Local<T> {
 
     fn take(&mut self) -> Option<T> {
         // Closing a device waits for its work, which the user has just declined to do.
-        let leak = self.is_inherited() || (EXITING.load(SeqCst) && GAVE_UP.load(SeqCst));
+        let leak = self.is_inherited() || (is_exiting() && GAVE_UP.load(SeqCst));
         self.value.take().filter(|_| !leak).map(ManuallyDrop::into_inner)
     }
 }

@@ -137,3 +137,15 @@ def test_stablehlo_runs_on_pjrt(routes: dict[str, rh.Device]) -> None:
             return %y : tensor<4x4xf32>
         }""")
     np.testing.assert_allclose(square(routes["pjrt.cpu"].upload(X)), X.astype("f8") ** 2, rtol=1e-6)
+
+
+def test_each_signature_keeps_the_form_of_its_result() -> None:
+    x = rh.open("cpu").upload([1.0, 2.0])
+    graph = rh.Graph(lambda *xs: xs[0] * 2 if len(xs) == 1 else tuple(x * 3 for x in xs))
+    for _ in range(2):
+        assert graph(x).tolist() == [2, 4]
+        assert [each.tolist() for each in graph(x, x)] == [[3, 6], [3, 6]]
+    mixed = rh.Graph(lambda *xs: xs[0] * 2 if len(xs) == 1 else (xs[0] + xs[1],))
+    mixed(x)
+    with pytest.raises(rh.ArgumentError, match="tuple"):
+        mixed(x, x)

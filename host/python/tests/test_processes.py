@@ -170,5 +170,8 @@ def test_threads_share_a_device_and_may_outlive_the_program() -> None:
         # At the exit, one is in the host and one is in Python code that we have called.
         for call in device.zeros(8).relu, lambda: device.upload([[1.0] * 50] * 2000):
             threading.Thread(target=for_ever, args=[call], daemon=True).start()
+        pool, batch = rh.DevicePool([device]), device.zeros((64, 2))
+        sharded = lambda: pool.map(lambda member, shard: shard.relu(), batch, shard_len=1)
+        threading.Thread(target=for_ever, args=[sharded], daemon=True).start()
         time.sleep(0.05)
     """)

@@ -217,6 +217,26 @@ fn an_import_is_released_after_the_work_that_reads_it() {
 }
 
 #[test]
+fn an_import_that_was_passed_on_is_released_after_every_stream() {
+    let rig = Rig::new("");
+    let device = rig.open();
+    let [owner] = buffers(&device);
+    for (passed_on, waits) in [(false, 0), (true, 1)] {
+        let (release, released) = channel();
+        let release = move || release.send(()).unwrap();
+        // SAFETY: `owner` holds four floats until the test ends.
+        let imported = unsafe { device.import(owner.address().unwrap(), DType::F32, 4, release) };
+        let imported = imported.unwrap();
+        if passed_on {
+            imported.address().unwrap();
+        }
+        drop(imported);
+        released.recv().unwrap();
+        assert_eq!(rig.count("cuCtxSynchronize"), waits);
+    }
+}
+
+#[test]
 fn another_stream_can_be_made_to_wait() {
     let rig = Rig::new("");
     let device = rig.open();

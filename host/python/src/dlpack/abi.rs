@@ -117,13 +117,18 @@ impl Managed for Versioned {
 struct Export<M> {
     managed: M,
     _shape_and_strides: Vec<i64>,
-    _owner: Local<Box<dyn Send>>,
+    owner: Local<Box<dyn Send>>,
 }
 
 /// Any thread may call it, with or without the GIL.
 unsafe extern "C" fn delete_export<M>(managed: *mut M) {
     // SAFETY: `seal` leaked this box, and DLPack has it deleted once.
-    drop(unsafe { Box::from_raw(managed.cast::<Export<M>>()) });
+    let mut owner = Some(unsafe { Box::from_raw(managed.cast::<Export<M>>()) }.owner);
+    // Dropping a tensor can wait for the device, which may be waiting for Python.
+    process::unless_exiting(|| {
+        Python::try_attach(|py| py.detach(|| owner = None));
+    });
+    drop(owner);
 }
 
 unsafe extern "C" fn delete_if_unused<M: Managed>(capsule: *mut ffi::PyObject) {
@@ -175,7 +180,7 @@ fn seal<M: Managed>(
     numbers: Vec<i64>,
     owner: Box<dyn Send>,
 ) -> PyResult<Bound<'_, PyAny>> {
-    let export = Export { managed, _shape_and_strides: numbers, _owner: Local::new(owner) };
+    let export = Export { managed, _shape_and_strides: numbers, owner: Local::new(owner) };
     let pointer = NonNull::from(Box::leak(Box::new(export))).cast::<c_void>();
     // SAFETY: the pointer is valid until the capsule or its consumer deletes it. Without a capsule,
     // nothing else has it.

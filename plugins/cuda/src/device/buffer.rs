@@ -127,6 +127,9 @@ impl Drop for Buffer {
         match self.owner.take() {
             Some(Owner::Pool(heap, block)) if *self.shared.get_mut() => heap.hold(block),
             Some(Owner::Pool(heap, (memory, size))) => heap.pool.give_back(memory, size),
+            Some(Owner::Foreign(notifier, release)) if *self.shared.get_mut() => {
+                notifier.after_every_stream(release.into_inner());
+            }
             Some(Owner::Foreign(notifier, release)) => {
                 notifier.after_queued_work(release.into_inner());
             }

@@ -48,6 +48,16 @@ impl Notifier {
         }
     }
 
+    /// As [`after_queued_work`](Self::after_queued_work), and after other libraries' work too.
+    pub fn after_every_stream(&self, done: Callback) {
+        let queue = Arc::clone(&self.queue);
+        self.after_queued_work(Box::new(move || {
+            // If the wait fails the context is gone, and nothing runs any more.
+            let _ = queue.enter().and_then(|current| current.synchronize_context());
+            done();
+        }));
+    }
+
     fn mark(&self) -> Result<Event, DeviceError> {
         let current = self.queue.enter()?;
         let event = current.sleeping_event()?;

@@ -32,8 +32,10 @@ impl Submitter {
 
     /// Nothing else may reach the queue until [`collect`](Self::collect) has been called.
     pub fn hand_over(&mut self, batch: Batch) {
-        // If the thread has ended, `collect` says so.
-        let _ = self.running.as_ref().map(|(batches, _)| batches.send(batch));
+        if let Some((batches, _)) = &self.running {
+            // If the thread has ended, `collect` says so.
+            let _ = batches.send(batch);
+        }
         self.busy = true;
     }
 
