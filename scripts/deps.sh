@@ -54,6 +54,14 @@ lint_deps() {
     python_deps
 }
 
+# Ray also needs packaging and typing_extensions, which lint_deps has.
+ray_deps() {
+    wheel ray "a cluster for the tests" ray==2.60.1 attrs==26.1.0 \
+        certifi==2026.10.19.post1 charset-normalizer==3.5.3 click==8.5.1 filelock==4.1.0 idna==3.22 \
+        jsonschema==4.26.0 jsonschema-specifications==2025.9.1 msgpack==1.2.4 protobuf==7.37.1 \
+        PyYAML==6.0.5 referencing==0.37.0 requests==2.34.2 rpds-py==0.30.0 urllib3==2.8.1
+}
+
 maturin_deps() {
     wheel maturin "to pack the wheel" maturin==1.16.0
 }
