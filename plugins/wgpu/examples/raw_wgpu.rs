@@ -25,14 +25,6 @@ const WGSL: &str = "
 
 @compute @workgroup_size(256) fn gather(@builtin(global_invocation_id) id: vec3<u32>) {
     out[id.x] = x[indices[id.x]];
-}
-
-@group(0) @binding(3) var<storage, read_write> faults: atomic<u32>;
-
-@compute @workgroup_size(256) fn checked_gather(@builtin(global_invocation_id) id: vec3<u32>) {
-    let index = indices[id.x];
-    if index >= arrayLength(&x) { atomicOr(&faults, 1u); }
-    out[id.x] = x[index];
 }";
 
 struct Gpu {
@@ -138,7 +130,7 @@ impl Gpu {
 
 fn main() -> Result<()> {
     let gpu = Gpu::open()?;
-    let [x, y, indices, faults] = [(); 4].map(|()| gpu.buffer(Usage::STORAGE | Usage::COPY_SRC));
+    let [x, y, indices] = [(); 3].map(|()| gpu.buffer(Usage::STORAGE | Usage::COPY_SRC));
     let staging = gpu.buffer(Usage::MAP_READ);
     let data: Vec<f32> = (0..SMALL).map(|i| (i as f32).sin()).collect();
     let reverse: Vec<u32> = (0..SMALL).rev().collect();
@@ -149,9 +141,6 @@ fn main() -> Result<()> {
     let launch = gpu.per_launch(&relu)?;
     let graph_node =
         gpu.per_launch(&gpu.kernel("gather", &[&[&y, &x, &indices], &[&x, &y, &indices]]))?;
-    // Not the peer: it shows the cost of the flag by which our `gather` reports a bad index.
-    let with_flag = [&[&y, &x, &indices, &faults][..], &[&x, &y, &indices, &faults]];
-    let checked_node = gpu.per_launch(&gpu.kernel("checked_gather", &with_flag))?;
 
     let mut answer: Vec<f32> = Vec::new();
     let round_trip = gpu.median(128, || {
@@ -169,8 +158,6 @@ fn main() -> Result<()> {
     if !answer.into_iter().eq(data.iter().map(|value| value.max(0.0))) {
         return Err("relu gave a wrong answer".into());
     }
-    println!(
-        r#"{{"launch": {launch}, "graph_node": {graph_node}, "checked_node": {checked_node}, "round_trip": {round_trip}}}"#
-    );
+    println!(r#"{{"launch": {launch}, "graph_node": {graph_node}, "round_trip": {round_trip}}}"#);
     Ok(())
 }

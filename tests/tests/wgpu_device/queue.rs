@@ -98,7 +98,12 @@ fn a_replay_is_one_submit_on_whichever_buffers_it_is_given() {
         for (x, y) in inputs.iter().zip(&outputs) {
             run(&device, &replay, &[x], y, &[]).unwrap();
         }
+        // Batches this long reach the driver from a second thread, with no further call.
+        for _ in (0..6000).take_while(|_| calls("submit") - before < 2) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
         assert_eq!(calls("submit") - before, 2);
+        assert_eq!((device.wait(None), calls("submit") - before), (Ok(true), 2));
         drop(replay);
         let added = 302 * 303 / 2;
         assert_eq!(download(&outputs[0]).unwrap(), [1 + added, 2 + added]);

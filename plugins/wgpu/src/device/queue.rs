@@ -146,7 +146,7 @@ impl Queue {
         if block.batch.load(Relaxed) == self.serial {
             self.flush()?;
         }
-        self.collect()?;
+        self.collect(0)?;
         self.gpu.queue.write_buffer(&block.raw, offset, data);
         self.weight += 1 + data.len() as u64 / WRITE_BYTES_PER_WEIGHT;
         Ok(())
@@ -184,8 +184,8 @@ impl Queue {
 
     /// The submission to wait for before queueing more.
     pub fn backlog(&self) -> Option<Ticket> {
-        let in_hand = self.submitter.as_ref().is_some_and(Submitter::is_busy);
-        self.submitted.iter().nth_back(MAX_UNFINISHED - usize::from(in_hand)).copied()
+        let in_hand = self.submitter.as_ref().map_or(0, Submitter::in_hand);
+        self.submitted.iter().nth_back(MAX_UNFINISHED - in_hand).copied()
     }
 
     /// Submits what has been recorded, and gives the ticket of all the work so far.
@@ -195,7 +195,9 @@ impl Queue {
     }
 
     fn submit(&mut self, in_background: bool) -> Result<(), DeviceError> {
-        self.collect()?;
+        // With one batch waiting behind another, the submitter never has to be woken. But uniforms
+        // are written at once, and so must not overtake a batch.
+        self.collect(usize::from(in_background && self.uniform_data.is_empty()))?;
         if self.weight == 0 {
             return Ok(());
         }
@@ -216,11 +218,10 @@ impl Queue {
         Ok(())
     }
 
-    /// Makes sure that every batch before the one being recorded has reached the queue.
-    fn collect(&mut self) -> Result<(), DeviceError> {
-        if let Some(submitter) = &mut self.submitter
-            && let Some(ticket) = submitter.collect(&self.gpu)?
-        {
+    /// Waits until the submitter has at most `left` batches in hand.
+    fn collect(&mut self, left: usize) -> Result<(), DeviceError> {
+        while let Some(submitter) = self.submitter.as_mut().filter(|it| it.in_hand() > left) {
+            let ticket = submitter.collect(&self.gpu)?;
             self.note(ticket);
         }
         Ok(())

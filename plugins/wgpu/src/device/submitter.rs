@@ -11,12 +11,12 @@ use registry_core::DeviceError;
 use super::batch::Batch;
 use super::gpu::{Gpu, Ticket};
 
-/// Takes one batch at a time.
+/// Submits batches in the order given.
 pub struct Submitter {
     /// `None` only while it is dropped.
     running: Option<(Sender<Batch>, JoinHandle<()>)>,
     tickets: Receiver<Result<Ticket, DeviceError>>,
-    busy: bool,
+    in_hand: usize,
 }
 
 impl Submitter {
@@ -27,28 +27,27 @@ impl Submitter {
         let work =
             move || given.iter().for_each(|batch| drop(done.send(gpu.submit(batch.finish()))));
         let thread = std::thread::Builder::new().name("wgpu-submit".into()).spawn(work).ok()?;
-        Some(Self { running: Some((batches, thread)), tickets, busy: false })
+        Some(Self { running: Some((batches, thread)), tickets, in_hand: 0 })
     }
 
-    /// Nothing else may reach the queue until [`collect`](Self::collect) has been called.
+    /// Nothing else may reach the queue while a batch is in hand.
     pub fn hand_over(&mut self, batch: Batch) {
         if let Some((batches, _)) = &self.running {
             // If the thread has ended, `collect` says so.
             let _ = batches.send(batch);
         }
-        self.busy = true;
+        self.in_hand += 1;
     }
 
-    pub fn is_busy(&self) -> bool {
-        self.busy
+    /// How many batches have not been collected.
+    pub fn in_hand(&self) -> usize {
+        self.in_hand
     }
 
-    /// Waits until the batch in hand, if there is one, has been submitted.
-    pub fn collect(&mut self, gpu: &Gpu) -> Result<Option<Ticket>, DeviceError> {
-        if !std::mem::take(&mut self.busy) {
-            return Ok(None);
-        }
-        self.tickets.recv().map_err(|_| gpu.lose("wgpu panicked while submitting work"))?.map(Some)
+    /// Waits until the oldest batch in hand has been submitted.
+    pub fn collect(&mut self, gpu: &Gpu) -> Result<Ticket, DeviceError> {
+        self.in_hand -= 1;
+        self.tickets.recv().map_err(|_| gpu.lose("wgpu panicked while submitting work"))?
     }
 }
 
