@@ -44,6 +44,23 @@ fn is_nan_f64(x: f64) -> bool {
     return ((bits.y & 0x7fffffffu) | min(bits.x, 1u)) > 0x7ff00000u;
 }
 
+fn with_sign_f64(size: f64, x: f64) -> f64 {
+    return bitcast<f64>(bitcast<u64>(size) | (bitcast<u64>(x) & 0x8000000000000000lu));
+}
+
+// On some processors lavapipe's own `trunc` and `round` of an `f64` lose the sign of zero, and are
+// wrong at halves and from 2^24 on.
+fn trunc_f64(x: f64) -> f64 {
+    return with_sign_f64(floor(abs(x)), x);
+}
+
+fn round_f64(x: f64) -> f64 {
+    let below = floor(abs(x));
+    let rest = abs(x) - below;
+    let odd = floor(below * 0.5) * 2.0 != below;
+    return with_sign_f64(select(below, below + 1.0, (rest > 0.5) | ((rest == 0.5) & odd)), x);
+}
+
 // False if either is NaN. Otherwise true, so it completes a comparison.
 fn ordered_f32(a: f32, b: f32) -> bool {
     return max(magnitude_bits(a), magnitude_bits(b)) <= 0x7f800000u;
