@@ -126,6 +126,22 @@ macro_rules! equality {
     };
 }
 
+/// Squares are the commonest powers by far, and need no call for each element.
+macro_rules! power {
+    ($t:ty) => {
+        Loop(|arch, io| {
+            // SAFETY: only `Loop::run` calls this, and its caller promises the exponents.
+            let exponents = unsafe { io.args[1].slice::<$t>(io.len) };
+            let Loop(run) = if exponents.iter().fold(true, |all, &b| all & (b == 2.0)) {
+                each!(|a: $t| -> $t { a * a })
+            } else {
+                each!(scalar |a: $t, b: $t| -> $t { if b == 2.0 { a * a } else { a.powf(b) } })
+            };
+            run(arch, io)
+        })
+    };
+}
+
 macro_rules! float_binary {
     ($op:expr, $t:ty) => {
         match $op {
@@ -133,7 +149,7 @@ macro_rules! float_binary {
             Binary::Sub => Some(each!(|a: $t, b: $t| -> $t { a - b })),
             Binary::Mul => Some(each!(|a: $t, b: $t| -> $t { a * b })),
             Binary::Div => Some(each!(|a: $t, b: $t| -> $t { a / b })),
-            Binary::Pow => Some(each!(scalar |a: $t, b: $t| -> $t { a.powf(b) })),
+            Binary::Pow => Some(power!($t)),
             Binary::Atan2 => Some(each!(scalar |a: $t, b: $t| -> $t { a.atan2(b) })),
             _ => ordering!($op, $t).or(equality!($op, $t)),
         }
