@@ -76,7 +76,14 @@ pub fn bind<'py>(
     slots.resize(most, None);
     for (name, value) in kwargs.into_iter().flatten() {
         let name: &str = name.extract()?;
-        let attribute = || op.attributes().iter().position(|known| known.name() == name);
+        // `np.sum(x)` and its like call the method with NumPy's own keywords.
+        if matches!(name, "out" | "dtype") && value.is_none() {
+            continue;
+        }
+        let is_named = |known: &host::Attribute| {
+            known.name() == name || (known.name(), name) == ("axes", "axis")
+        };
+        let attribute = || op.attributes().iter().position(is_named);
         let at =
             input_names().position(|known| known == name).or_else(|| Some(count + attribute()?));
         match at.map(|at| slots[at].replace(value)) {

@@ -50,7 +50,11 @@ pub fn returned(call: &str, value: Object<'_>) -> PyResult<Vec<host::Tensor>> {
     match value.extract::<Vec<Object<'_>>>() {
         _ if value.is_none() => Ok(Vec::new()),
         Ok(items) => hosts(call, items),
-        Err(_) => hosts(call, [value]),
+        Err(_) if value.is_instance_of::<Tensor>() => hosts(call, [value]),
+        Err(_) => Err(PyTypeError::new_err(format!(
+            "{call}: it must be a Tensor, a tuple or list of them, or None, not {}",
+            value.get_type().name()?
+        ))),
     }
 }
 

@@ -169,6 +169,14 @@ def test_operators_take_numbers_on_either_side(device: rh.Device, name: str) -> 
         agrees(apply(uploaded(device, a), uploaded(device, b)), apply(a, b))
 
 
+def test_numpys_reductions_reach_the_methods(cpu: rh.Device) -> None:
+    values = np.arange(6, dtype="f8").reshape(2, 3)
+    x: Any = cpu.upload(values)
+    for reduce in np.sum, np.mean, np.max, np.min:
+        for axis in None, 0, -1:
+            assert reduce(x, axis=axis).tolist() == reduce(values, axis=axis).tolist()
+
+
 def test_the_other_operators(device: rh.Device) -> None:
     x, y = uploaded(device, X), uploaded(device, Y)
     agrees(abs(-x) @ y.T, abs(X) @ Y.T)

@@ -147,7 +147,8 @@ impl Run {
             let untried =
                 query.clone().policy(move |entry| (!tried.contains(&entry.kind)).then_some(0));
             let next = context.registry.open_explained(untried, &self.device.options());
-            device = next.map_err(|_| refusal.clone())?.0;
+            device =
+                next.map_err(|_| refusal.clone()).inspect_err(|_| suggest_software(context))?.0;
         }
     }
 
@@ -170,5 +171,15 @@ impl Run {
         };
         device.wait()?;
         Ok(results)
+    }
+}
+
+/// Names a software adapter, which may be the only device here that takes a WGSL kernel.
+fn suggest_software(context: &Context) {
+    let report = context.registry.report();
+    let mut ready = report.entries.iter().filter(|entry| entry.is_ready());
+    if let Some(entry) = ready.find(|entry| entry.device_type == Some(crate::DeviceType::Software))
+    {
+        log::warn!("`auto` never picks a software adapter: try `--device {}`", entry.id);
     }
 }
