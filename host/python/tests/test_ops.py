@@ -207,7 +207,7 @@ def test_tensors_iterate_and_convert(cpu: rh.Device) -> None:
 
 
 BAD_CALLS: list[tuple[Callable[[Any], object], type[Exception], str]] = [
-    (lambda x: x.sum(axis=0), TypeError, "unknown attribute `axis`; it has axes, keepdims"),
+    (lambda x: x.sum(dim=0), TypeError, "unknown attribute `dim`; it has axes, keepdims"),
     (lambda x: x.softmax(0, axis=0), TypeError, "`axis` was given twice"),
     (lambda x: x.reshape(6, 4), TypeError, "at most 2 arguments"),
     (lambda x: x.layer_norm(bias=x), TypeError, "`weight` is missing"),
