@@ -2,11 +2,8 @@
 
 use std::sync::{LazyLock, Mutex};
 
-use registry_backend_wgpu::{WgpuBuffer, WgpuDevice, WgpuFactory};
-use registry_core::{
-    Attr, BackendFactory, DType, Device, DeviceError, DeviceType, Dispatch, HostServices, OpSpec,
-    OpenRequest, Operand, OperandSpec,
-};
+use registry_backend_wgpu::{WgpuBuffer, WgpuDevice};
+use registry_core::{Attr, DType, Device, DeviceError, Dispatch, OpSpec, Operand, OperandSpec};
 
 use crate::array::{Array, Layout, decode};
 
@@ -33,20 +30,7 @@ const GUARDS: usize = 9;
 
 impl Gpu {
     fn open(settings: &[(&str, &str)]) -> Self {
-        static OPENING: Mutex<()> = Mutex::new(());
-        let _turn = OPENING.lock();
-        let factory = WgpuFactory::new(&HostServices::default()).unwrap();
-        let mut request = OpenRequest::default();
-        request.driver = factory.drivers().unwrap().remove(0);
-        let entries = factory.discover(&request.driver).unwrap();
-        let software = entries.iter().find(|entry| entry.device_type == Some(DeviceType::Software));
-        request.identity =
-            software.expect("lavapipe is missing: scripts/test installs it").identity();
-        request
-            .driver
-            .settings
-            .extend(settings.iter().map(|&(key, value)| (key.into(), value.into())));
-        Self(Mutex::new(factory.open(&request).unwrap()))
+        Self(Mutex::new(crate::lavapipe::open(settings)))
     }
 
     pub fn run(

@@ -4,5 +4,7 @@ mod argmax;
 mod array;
 mod attention;
 mod gpu;
+#[path = "../lavapipe/mod.rs"]
+mod lavapipe;
 mod matmul;
 mod rows;

@@ -3,11 +3,10 @@
 use std::sync::{LazyLock, Mutex};
 
 use half::{bf16, f16};
-use registry_backend_wgpu::{WgpuBuffer, WgpuDevice, WgpuFactory};
+use registry_backend_wgpu::{WgpuBuffer, WgpuDevice};
 use registry_core::expr::{Expr, Node};
 use registry_core::{
-    BackendFactory, DType, Device, DeviceError, DeviceType, Dispatch, HostServices, OpSpec,
-    OpenRequest, Operand, OperandSpec, Primitive,
+    DType, Device, DeviceError, Dispatch, OpSpec, Operand, OperandSpec, Primitive,
 };
 
 /// A device has one fault flag, so tests take turns on it.
@@ -26,20 +25,7 @@ pub struct Outcome {
 
 impl Gpu {
     fn open(settings: &[(&str, &str)]) -> Self {
-        static OPENING: Mutex<()> = Mutex::new(());
-        let _turn = OPENING.lock();
-        let factory = WgpuFactory::new(&HostServices::default()).unwrap();
-        let mut request = OpenRequest::default();
-        request.driver = factory.drivers().unwrap().remove(0);
-        let entries = factory.discover(&request.driver).unwrap();
-        let software = entries.iter().find(|entry| entry.device_type == Some(DeviceType::Software));
-        request.identity =
-            software.expect("lavapipe is missing: scripts/test installs it").identity();
-        request
-            .driver
-            .settings
-            .extend(settings.iter().map(|&(key, value)| (key.into(), value.into())));
-        Self(Mutex::new(factory.open(&request).unwrap()))
+        Self(Mutex::new(crate::lavapipe::open(settings)))
     }
 
     /// Runs `op` on these buffers. `before` is what the output's buffer holds at first, and stands

@@ -2,6 +2,8 @@
 
 mod functions;
 mod gpu;
+#[path = "../lavapipe/mod.rs"]
+mod lavapipe;
 mod layouts;
 mod maths;
 mod random;
