@@ -117,12 +117,12 @@ fn launch(
     kernel.constant("DEPTH", tile.depth);
     kernel.constant("BANKS_ACROSS", tile.banks[1]);
 
-    // The output's quads are those of `b`, whose elements may be neighbours unless that would
-    // scatter the loads.
     let unpacked = tile == TILES[0]
         && split.length >= LEAST_UNPACKED_STEPS
         && product.space.views[A].dtype == DType::F32;
     let packs = |view, axis| !unpacked && packs(&product.space, view, axis);
+    // The output's quads are those of `b`, whose elements may be neighbours unless that would
+    // scatter the loads.
     let b_allows = product.runs_along_k(B, n_axis) || packs(B, n_axis);
     let out_packed = b_allows && packs(OUT, n_axis);
     for (view, axis, name, prefix) in [(A, m_axis, "a", "A"), (B, n_axis, "b", "B")] {
