@@ -92,6 +92,11 @@ pub struct HostConfig {
     /// Libraries in the plugin directories that export the symbol which this backend
     /// [adopts](BackendInfo::adopts).
     pub adopted_libraries: Vec<PathBuf>,
+    /// For this project's tests: a folder that takes the place of `/` when a backend reads `/sys`,
+    /// `/proc` and `/dev` to describe the machine.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system_root: Option<PathBuf>,
 }
 
 /// What the host hands a backend as it loads. Records of [`log`] reach the host's logger

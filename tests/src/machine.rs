@@ -14,6 +14,7 @@ use crate::{binary, dependency, plugin};
 pub struct Machine {
     home: TempDir,
     env: BTreeMap<OsString, OsString>,
+    has_own_root: bool,
 }
 
 /// How a command ended.
@@ -36,7 +37,8 @@ impl Default for Machine {
 impl Machine {
     /// A machine with an empty plugin directory.
     pub fn new() -> Self {
-        let machine = Self { home: TempDir::new().unwrap(), env: BTreeMap::new() };
+        let machine =
+            Self { home: TempDir::new().unwrap(), env: BTreeMap::new(), has_own_root: false };
         std::fs::create_dir(machine.plugin_dir()).unwrap();
         let home = machine.path("");
         machine.env("PATH", "/usr/bin:/bin").env("HOME", &home).env("XDG_RUNTIME_DIR", &home)
@@ -69,6 +71,13 @@ impl Machine {
             .env("PJRT_NAMES_AND_LIBRARY_PATHS", format!("cpu:{}", library.display()))
     }
 
+    /// Makes [`command`](Self::command) read `/sys`, `/proc` and `/dev` in this machine's folder
+    /// `root`.
+    #[must_use]
+    pub fn with_own_root(self) -> Self {
+        Self { has_own_root: true, ..self }
+    }
+
     /// Sets a variable for every command.
     #[must_use]
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -97,6 +106,9 @@ impl Machine {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.program(binary());
         command.args(args).arg("--no-default-plugins").arg("--plugin-dir").arg(self.plugin_dir());
+        if self.has_own_root {
+            command.arg("--system-root").arg(self.path("root"));
+        }
         command
     }
 

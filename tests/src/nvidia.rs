@@ -63,10 +63,10 @@ impl Machine {
     /// Adds the CUDA plugin and scripted stand-in drivers in `folder`. The plugin looks for `/sys`,
     /// `/proc` and `/dev` under this machine's `root`.
     pub fn with_nvidia_driver(self, folder: &str, script: &str) -> (Self, NvidiaDriver) {
-        let (folder, root) = (self.path(folder), self.path("root"));
+        let folder = self.path(folder);
         let driver = NvidiaDriver::install(&folder);
         driver.script(script);
         let machine = self.with_plugin("cuda").env("LD_LIBRARY_PATH", folder);
-        (machine.env("REGISTRY_HOST_SYSROOT", root), driver)
+        (machine.with_own_root(), driver)
     }
 }

@@ -17,7 +17,7 @@ const AMD: u32 = 0x1002;
 fn bare() -> Machine {
     let machine = Machine::new().with_vulkan();
     let root = machine.path("root");
-    machine.env("REGISTRY_HOST_SYSROOT", &root).env("XDG_DATA_DIRS", root.join("usr/share"))
+    machine.with_own_root().env("XDG_DATA_DIRS", root.join("usr/share"))
 }
 
 fn put(machine: &Machine, path: &str, text: &str) {
@@ -225,6 +225,7 @@ fn a_render_node_that_cannot_be_opened_names_its_group() {
     assert!(machine.program("cp").arg(binary()).arg(&copy).status().unwrap().success());
     let mut list = machine.program(copy);
     list.args(["list", "--json", "--no-default-plugins", "--plugin-dir"]).arg(machine.plugin_dir());
+    list.arg("--system-root").arg(machine.path("root"));
     if owner.uid() == 0 {
         fs::set_permissions(machine.path(""), Permissions::from_mode(0o755)).unwrap();
         list.uid(65_534).gid(65_534);

@@ -179,6 +179,7 @@ class Registry:
         user_environment: bool,
         timeout: float,
         reserve: int,
+        _system_root: str | None = None,
     ) -> Registry: ...
     @property
     def inherited(self) -> bool: ...

@@ -36,6 +36,7 @@ class Registry:
         user_environment: bool = True,
         timeout: float = 30.0,
         reserve: int = 0,
+        _system_root: str | None = None,
     ) -> None:
         folders = [plugin_dirs] if isinstance(plugin_dirs, os.PathLike) else listed(plugin_dirs)
         self._settings: dict[str, Any] = {
@@ -45,6 +46,9 @@ class Registry:
             "timeout": timeout,
             "reserve": reserve,
         }
+        # For this project's tests: a folder that takes the place of `/` in describing the machine.
+        if _system_root is not None:
+            self._settings["_system_root"] = _system_root
         self._made = _native.Registry(PREFIX, **self._settings)
 
     @property

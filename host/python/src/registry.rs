@@ -52,6 +52,9 @@ impl Registry {
 #[pymethods]
 impl Registry {
     #[new]
+    #[pyo3(signature = (
+        prefix, plugin_dirs, default_plugins, user_environment, timeout, reserve, _system_root=None
+    ))]
     fn new(
         prefix: PathBuf,
         plugin_dirs: Vec<PathBuf>,
@@ -59,6 +62,7 @@ impl Registry {
         user_environment: bool,
         timeout: f64,
         reserve: u64,
+        _system_root: Option<PathBuf>,
     ) -> PyResult<Self> {
         let worker = prefix.join(format!("bin/registry-host{}", std::env::consts::EXE_SUFFIX));
         let builder = host::Registry::builder()
@@ -69,6 +73,7 @@ impl Registry {
             .timeout(values::seconds("timeout", timeout)?)
             .reserve(reserve);
         let builder = plugin_dirs.into_iter().fold(builder, host::RegistryBuilder::plugin_dir);
+        let builder = _system_root.into_iter().fold(builder, host::RegistryBuilder::system_root);
         Ok(Self(Local::new(builder.build())))
     }
 

@@ -44,7 +44,6 @@ def driver(built_driver: CudaDriver, monkeypatch: pytest.MonkeyPatch) -> Iterato
     """A stand-in for NVIDIA's driver, which child processes load. It runs no kernels."""
     built_driver.reset()
     monkeypatch.setenv("LD_LIBRARY_PATH", str(built_driver.folder))
-    monkeypatch.setenv("REGISTRY_HOST_SYSROOT", str(built_driver.folder / "root"))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     yield built_driver
     built_driver.script("busy 0")

@@ -50,7 +50,7 @@ class Fleet:
 
     def add(self, name: str, gpus: int, **more: str) -> None:
         folder = self.drivers.get(name, self.drivers["sound"]).folder
-        environment = {"LD_LIBRARY_PATH": str(folder), "REGISTRY_HOST_SYSROOT": f"{folder}/root"}
+        environment = {"LD_LIBRARY_PATH": str(folder)}
         self.cluster.add(name, gpus=gpus, environment=environment | more)
 
     def kill(self, name: str) -> None:
@@ -68,7 +68,9 @@ def started(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Fleet]:
     (plugins / PLUGIN.name).symlink_to(PLUGIN)
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     with loopback_ray.running() as cluster:
-        yield Fleet(cluster, drivers, rh.Registry(plugin_dirs=[plugins], default_plugins=False))
+        root = drivers["sound"].root
+        registry = rh.Registry(plugin_dirs=[plugins], default_plugins=False, _system_root=root)
+        yield Fleet(cluster, drivers, registry)
 
 
 @pytest.fixture

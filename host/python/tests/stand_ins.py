@@ -15,6 +15,8 @@ class CudaDriver:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        # An empty machine, so that real hardware has no part in explaining a scripted failure.
+        self.root = str(folder / "root")
         for source, name in ("libcuda.c", "libcuda.so.1"), ("nvml.c", "libnvidia-ml.so.1"):
             flags = ["-shared", "-fPIC", "-pthread", f"-Wl,-soname,{name}"]
             subprocess.run(

@@ -55,7 +55,7 @@ def test_a_report_reads_as_the_command_prints_it(driver: CudaDriver) -> None:
 
 def test_a_reason_becomes_an_exception_with_its_fields(driver: CudaDriver) -> None:
     driver.script("cuInit 802")
-    registry = rh.Registry()
+    registry = rh.Registry(_system_root=driver.root)
     entry = registry.list().entry("cuda")
     assert entry and entry.reason and not entry.is_ready
     with pytest.raises(rh.UnavailableError) as raised:

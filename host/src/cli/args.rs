@@ -26,6 +26,9 @@ pub(super) struct GlobalArgs {
     /// Refuse devices with less free memory than this, such as 512MiB or 2GB
     #[arg(long, global = true, value_name = "SIZE", default_value = "0", value_parser = size)]
     reserve: u64,
+    /// For tests: describe the machine whose /sys, /proc and /dev are in this folder
+    #[arg(long, global = true, value_name = "DIR", hide = true)]
+    system_root: Option<PathBuf>,
 }
 
 impl GlobalArgs {
@@ -45,6 +48,7 @@ impl GlobalArgs {
         if self.no_default_plugins {
             settings = settings.default_plugins(false);
         }
+        settings = self.system_root.iter().fold(settings, RegistryBuilder::system_root);
         settings.user_environment(true).timeout(self.timeout).reserve(self.reserve).build()
     }
 }

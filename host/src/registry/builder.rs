@@ -26,6 +26,7 @@ pub struct RegistryBuilder {
     pub(super) reserve: u64,
     pub(super) worker: Option<PathBuf>,
     pub(super) require_isolation: bool,
+    pub(super) system_root: Option<PathBuf>,
 }
 
 impl Default for RegistryBuilder {
@@ -39,6 +40,7 @@ impl Default for RegistryBuilder {
             reserve: 0,
             worker: None,
             require_isolation: false,
+            system_root: None,
         }
     }
 }
@@ -95,6 +97,14 @@ impl RegistryBuilder {
     /// application's process. The CPU backend, which has no driver, is exempt.
     pub fn require_isolation(mut self, required: bool) -> Self {
         self.require_isolation = required;
+        self
+    }
+
+    /// For this project's tests: a folder that takes the place of `/` when backends read `/sys`,
+    /// `/proc` and `/dev` to describe the machine.
+    #[doc(hidden)]
+    pub fn system_root(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.system_root = Some(folder.into());
         self
     }
 

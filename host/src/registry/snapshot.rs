@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use registry_core::{BackendEntry, HostConfig, Status};
+use registry_support::system::System;
 
 use super::RegistryBuilder;
 use crate::discovery::probe::{History, Prober};
@@ -16,6 +17,8 @@ use crate::{Query, text};
 
 pub(crate) struct Snapshot {
     pub(crate) discovery: Discovery,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub(crate) system: System,
     reserve: u64,
     device_override: Option<String>,
 }
@@ -36,12 +39,14 @@ impl Snapshot {
         };
         let mut config = HostConfig::default();
         config.search_user_environment = user;
+        config.system_root = settings.system_root.clone();
         let catalog = Catalog::scan(path, standard, &config);
         let device_override = std::env::var_os("REGISTRY_HOST_DEVICE")
             .map(|value| text::one_line(value.to_string_lossy().trim()))
             .filter(|value| user && !value.is_empty());
         Self {
             discovery: Discovery::new(catalog, prober),
+            system: System::of(&config),
             reserve: settings.reserve,
             device_override,
         }

@@ -7,6 +7,7 @@ use registry_core::{
     BackendEntry, BackendFactory, BackendInfo, Cause, DType, DeviceError, DeviceType, Driver,
     HostServices, Identity, MemKind, OpenRequest, Reason, Source, caps,
 };
+use registry_support::system::System as Machine;
 
 use crate::device::CpuDevice;
 use crate::system::{System, Ticks};
@@ -26,8 +27,8 @@ impl BackendFactory for CpuFactory {
     const INFO: BackendInfo = BackendInfo::new("cpu", env!("CARGO_PKG_VERSION"))
         .description("The host's processors, with threads and SIMD");
 
-    fn new(_: &HostServices) -> Result<Self, Reason> {
-        Ok(Self { system: System::new(), last_ticks: Mutex::new(None) })
+    fn new(host: &HostServices) -> Result<Self, Reason> {
+        Ok(Self { system: System::new(&Machine::of(&host.config)), last_ticks: Mutex::new(None) })
     }
 
     fn discover(&self, _: &Driver) -> Result<Vec<BackendEntry>, Reason> {
@@ -58,7 +59,8 @@ impl BackendFactory for CpuFactory {
             return Err(Reason::new(cause, message)
                 .remedy("Ask for a count in that range, or for none to use every processor."));
         }
-        Ok(CpuDevice::new(self.system.clone(), threads, request.memory_limit))
+        // The allocator must know the real machine, whichever one the entry describes.
+        Ok(CpuDevice::new(System::new(&Machine::default()), threads, request.memory_limit))
     }
 
     fn extensions(&self) -> FactoryExtensions<Self> {

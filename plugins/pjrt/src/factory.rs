@@ -9,6 +9,7 @@ use registry_core::{
     BackendEntry, BackendFactory, BackendInfo, Cause, Driver, HostConfig, HostServices,
     OpenRequest, Reason,
 };
+use registry_support::system::System;
 
 use crate::api::Client;
 use crate::device::PjrtDevice;
@@ -36,7 +37,7 @@ impl BackendFactory for PjrtFactory {
 
     fn discover(&self, driver: &Driver) -> Result<Vec<BackendEntry>, Reason> {
         let library = Library::of(driver)?;
-        let client = shared_client(&library)?;
+        let client = shared_client(&library, &System::of(&self.config))?;
         let platform = client.platform();
         let failed = |error| discovery::start_failure(&library, platform.api_version, &error);
         let devices = client.devices().map_err(failed)?;
@@ -61,7 +62,7 @@ impl BackendFactory for PjrtFactory {
 
     fn open(&self, request: &OpenRequest) -> Result<PjrtDevice, Reason> {
         let library = Library::of(&request.driver)?;
-        let client = shared_client(&library)?;
+        let client = shared_client(&library, &System::of(&self.config))?;
         let platform = client.platform();
         let failed = |error| discovery::start_failure(&library, platform.api_version, &error);
         let devices = client.devices().map_err(failed)?;
@@ -81,13 +82,13 @@ impl BackendFactory for PjrtFactory {
 }
 
 /// The one client of a library in this process. It ends with its last open device.
-fn shared_client(library: &Library) -> Result<Arc<Client>, Reason> {
+fn shared_client(library: &Library, machine: &System) -> Result<Arc<Client>, Reason> {
     static CLIENTS: Mutex<BTreeMap<PathBuf, Weak<Client>>> = Mutex::new(BTreeMap::new());
     let mut clients = CLIENTS.lock();
     if let Some(client) = clients.get(&library.path).and_then(Weak::upgrade) {
         return Ok(client);
     }
-    let client = library.start()?;
+    let client = library.start(machine)?;
     clients.insert(library.path.clone(), Arc::downgrade(&client));
     Ok(client)
 }

@@ -1,6 +1,6 @@
 //! What the backend needs from the operating system.
 
-use std::path::Path;
+use registry_support::system::{System, pci};
 
 /// Makes XLA log only fatal errors, unless the user has chosen a level. It has no other switch
 /// than this variable, which it reads as it starts.
@@ -58,15 +58,8 @@ pub fn physical_memory() -> Option<u64> {
 }
 
 /// Whether the PCI bus shows a TPU.
-pub fn has_tpu() -> bool {
-    let id = |device: &Path, file| {
-        let text = std::fs::read_to_string(device.join(file)).ok()?;
-        u32::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()
-    };
-    let devices = std::fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
-    devices.map(|device| device.path()).any(|device| {
-        // Google's network and disk controllers have the same vendor, so the model matters.
-        id(&device, "vendor") == Some(0x1ae0)
-            && matches!(id(&device, "device"), Some(0x27 | 0x56 | 0x5e | 0x62 | 0x63 | 0x6f | 0x76))
-    })
+pub fn has_tpu(system: &System) -> bool {
+    // Google's network and disk controllers have the same vendor, so the model matters.
+    let mut devices = system.pci_devices_of(pci::GOOGLE).into_iter();
+    devices.any(|device| matches!(device.device_id, 0x27 | 0x56 | 0x5e | 0x62 | 0x63 | 0x6f | 0x76))
 }

@@ -9,6 +9,7 @@ use registry_core::{
     BackendEntry, BackendFactory, BackendInfo, DeviceError, Driver, HostServices, Identity,
     OpenRequest, Reason,
 };
+use registry_support::system::System;
 
 pub use device::{WgpuBuffer, WgpuDevice, WgpuKernel};
 
@@ -16,9 +17,10 @@ pub use device::{WgpuBuffer, WgpuDevice, WgpuKernel};
 ///
 /// Two keys of [`Driver::settings`] lower an opened device's limits, so that small tensors reach
 /// the code that splits large ones: `max_binding_bytes` and `max_workgroups`.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct WgpuFactory {}
+#[derive(Clone, Debug, Default)]
+pub struct WgpuFactory {
+    system: System,
+}
 
 impl BackendFactory for WgpuFactory {
     type Device = WgpuDevice;
@@ -26,8 +28,8 @@ impl BackendFactory for WgpuFactory {
     const INFO: BackendInfo = BackendInfo::new("wgpu", env!("CARGO_PKG_VERSION"))
         .description("Vulkan, Metal and Direct3D 12 devices, through wgpu");
 
-    fn new(_host: &HostServices) -> Result<Self, Reason> {
-        Ok(Self {})
+    fn new(host: &HostServices) -> Result<Self, Reason> {
+        Ok(Self { system: System::of(&host.config) })
     }
 
     fn drivers(&self) -> Result<Vec<Driver>, Reason> {
@@ -35,11 +37,11 @@ impl BackendFactory for WgpuFactory {
     }
 
     fn discover(&self, driver: &Driver) -> Result<Vec<BackendEntry>, Reason> {
-        discovery::discover(driver)
+        discovery::discover(driver, &self.system)
     }
 
     fn open(&self, request: &OpenRequest) -> Result<WgpuDevice, Reason> {
-        WgpuDevice::open(discovery::find(&request.identity)?, request)
+        WgpuDevice::open(discovery::find(&request.identity, &self.system)?, request)
     }
 
     fn extensions(&self) -> FactoryExtensions<Self> {
@@ -49,7 +51,8 @@ impl BackendFactory for WgpuFactory {
 
 impl FactoryMetrics for WgpuFactory {
     fn sample(&self, _driver: &Driver, identity: &Identity) -> Result<Metrics, DeviceError> {
-        let adapter = discovery::find(identity).map_err(|why| DeviceError::Lost(why.message))?;
+        let adapter = discovery::find(identity, &self.system)
+            .map_err(|why| DeviceError::Lost(why.message))?;
         Ok(adapter.memory().metrics())
     }
 }

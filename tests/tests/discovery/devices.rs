@@ -127,3 +127,20 @@ fn the_variable_says_what_auto_means_and_is_met_or_fails() {
         machine.run(&["health"]).exits(code);
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_tests_root_changes_the_listing_but_not_the_allocator_and_no_variable_sets_it() {
+    let small = machine();
+    std::fs::create_dir_all(small.path("root/proc")).unwrap();
+    std::fs::write(small.path("root/proc/meminfo"), "MemTotal: 8 kB\nMemAvailable: 4 kB\n")
+        .unwrap();
+    assert_eq!(entry(&small.list(), "cpu:0")["mem_total"], 8192);
+    let registry = registry_host::Registry::builder().system_root(small.path("root")).build();
+    let device = registry.open("cpu").unwrap();
+    assert_eq!(device.entry().mem_total, Some(8192));
+    device.zeros(registry_host::DType::U8, [256 << 20]).unwrap();
+
+    let user = registry_tests::Machine::new().env("REGISTRY_HOST_SYSROOT", small.path("root"));
+    assert!(entry(&user.list(), "cpu:0")["mem_total"].as_u64() > Some(8192));
+}

@@ -9,9 +9,7 @@ use serde_json::{Value, json};
 
 /// A machine with nothing on its PCI bus.
 pub fn machine() -> Machine {
-    let machine = Machine::new();
-    let root = machine.path("root");
-    machine.env("REGISTRY_HOST_SYSROOT", root)
+    Machine::new().with_own_root()
 }
 
 /// The plugin's bytes, with its metadata edited.

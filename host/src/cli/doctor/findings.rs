@@ -85,7 +85,7 @@ impl Findings {
             Some(Proved { id: entry.id.clone(), proof })
         };
         let proofs: Vec<_> = routes.iter().filter_map(prove).collect();
-        let mut unreached = bus::cards();
+        let mut unreached = bus::cards(&snapshot.system);
         unreached.retain(|card| !report.entries.iter().any(|entry| reaches(entry, card)));
 
         let mut problems: Vec<_> = proofs.iter().filter_map(Proved::problem).collect();

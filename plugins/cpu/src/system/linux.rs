@@ -12,9 +12,8 @@ pub struct System {
 }
 
 impl System {
-    pub fn new() -> Self {
-        let root = std::env::var_os("REGISTRY_HOST_SYSROOT").filter(|root| !root.is_empty());
-        Self { root: root.map_or_else(|| "/".into(), PathBuf::from) }
+    pub fn new(machine: &registry_support::system::System) -> Self {
+        Self { root: machine.path("/") }
     }
 
     /// The lines of a file, read as they are asked for. A missing file has none.

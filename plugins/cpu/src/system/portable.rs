@@ -8,7 +8,7 @@ use super::{Memory, Processor, Ticks, vendor_name};
 pub struct System;
 
 impl System {
-    pub fn new() -> Self {
+    pub fn new(_machine: &registry_support::system::System) -> Self {
         Self
     }
 

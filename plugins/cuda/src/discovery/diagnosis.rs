@@ -1,9 +1,10 @@
 //! Turns what the driver said, and what the machine looks like, into a `Reason` with a remedy.
 
 use registry_core::{Cause, Identity, Reason};
+use registry_support::system::{Access, pci};
 
+use super::machine::{Machine, Nodes};
 use super::mask::Mask;
-use super::system::{Access, BusCard, Nodes, System};
 use super::{Facts, Failure, OLDEST_CUDA, OLDEST_SM, cuda_release};
 use crate::driver::{ComputeMode, Error, Gpu, JitError, LIBRARY, LoadError, code};
 use crate::nvml::Mig;
@@ -17,7 +18,7 @@ pub(super) const CHECK_CARD: &str =
 /// Why the driver shows no device.
 pub(super) fn explain(failure: &Failure, facts: &Facts, nodes: &Nodes) -> Reason {
     match failure {
-        Failure::Load(LoadError::Refused(said)) => not_found(said, &facts.system),
+        Failure::Load(LoadError::Refused(said)) => not_found(said, &facts.machine),
         Failure::Load(LoadError::Lacks(symbol)) => {
             too_old(format!("{LIBRARY} lacks {symbol}"), None)
         }
@@ -43,23 +44,22 @@ fn too_old(what: String, found: Option<String>) -> Reason {
         .remedy(UPGRADE)
 }
 
-fn describe(card: &BusCard) -> String {
-    let model = card.device_id.map(|id| format!(" [10de:{id:04x}]")).unwrap_or_default();
-    let foreign = card.driver.as_ref().filter(|driver| *driver != "nvidia");
+fn describe(card: &pci::Device) -> String {
+    let foreign = card.kernel_driver.as_ref().filter(|driver| *driver != "nvidia");
     let bound = foreign.map(|driver| format!(" (bound to {driver})")).unwrap_or_default();
-    format!("NVIDIA GPU{model} at {}{bound}", card.pci)
+    format!("NVIDIA GPU [10de:{:04x}] at {}{bound}", card.device_id, card.address)
 }
 
-fn not_found(said: &str, system: &System) -> Reason {
-    let cards: Vec<String> = system.cards.iter().map(describe).collect();
+fn not_found(said: &str, machine: &Machine) -> Reason {
+    let cards: Vec<String> = machine.cards.iter().map(describe).collect();
     let message = if cards.is_empty() {
         format!("{LIBRARY} did not load: {said}")
     } else {
         format!("the bus has {}, but {LIBRARY} did not load: {said}", cards.join(", "))
     };
-    let remedy = match (&system.kernel_version, cards.is_empty()) {
+    let remedy = match (&machine.kernel_version, cards.is_empty()) {
         (None, true) => "If this machine has an NVIDIA GPU, install its driver.".into(),
-        _ if system.in_container => PASS_TO_CONTAINER.into(),
+        _ if machine.in_container => PASS_TO_CONTAINER.into(),
         (Some(version), _) => format!("Install the CUDA library of driver {version} (libcuda1)."),
         (None, false) => "Install the NVIDIA driver, and reboot.".into(),
     };
@@ -73,7 +73,7 @@ fn broken_install(error: &Error, facts: &Facts) -> Option<Reason> {
     let folder = library.path.as_ref().and_then(|path| path.parent());
     let in_folder = |name| folder.is_some_and(|folder| folder.iter().any(|part| part == name));
     let folder = folder.map_or("its folder".into(), |folder| folder.display().to_string());
-    let (library_version, kernel_version) = (library.version(), &facts.system.kernel_version);
+    let (library_version, kernel_version) = (library.version(), &facts.machine.kernel_version);
     let versions = format!(
         "the library is {} and the kernel module {}",
         library_version.as_deref().unwrap_or("of an unknown version"),
@@ -133,7 +133,7 @@ pub(super) fn masked(failure: &Failure, facts: &Facts) -> Option<Reason> {
 
 /// What keeps this process from the kernel module, if anything does.
 fn unreachable(facts: &Facts, nodes: &Nodes) -> Option<Reason> {
-    let system = &facts.system;
+    let machine = &facts.machine;
     // One card is enough: the others may belong to other jobs.
     let has_card = nodes.cards.iter().any(|node| node.access == Access::Granted);
     let cards = nodes.cards.iter().filter(|_| !has_card);
@@ -162,11 +162,11 @@ fn unreachable(facts: &Facts, nodes: &Nodes) -> Option<Reason> {
     }
 
     let has_control = nodes.control.access != Access::Missing;
-    if system.kernel_version.is_none() && !has_control {
-        return module_not_loaded(system);
+    if machine.kernel_version.is_none() && !has_control {
+        return module_not_loaded(machine);
     }
     // Without a module in sight, absent nodes may be this platform's way.
-    system.kernel_version.as_ref()?;
+    machine.kernel_version.as_ref()?;
     let missing = if !has_control {
         &nodes.control.path
     } else if nodes.cards.is_empty() {
@@ -176,7 +176,7 @@ fn unreachable(facts: &Facts, nodes: &Nodes) -> Option<Reason> {
     } else {
         return None;
     };
-    let (whose, remedy) = if system.in_container {
+    let (whose, remedy) = if machine.in_container {
         ("this container has lost or was never given", PASS_TO_CONTAINER)
     } else {
         ("this machine lacks", "Make the nodes with `nvidia-modprobe -u -c 0`, as root.")
@@ -186,11 +186,11 @@ fn unreachable(facts: &Facts, nodes: &Nodes) -> Option<Reason> {
     Some(Reason::new(Cause::NoDevice {}, message).remedy(remedy))
 }
 
-fn module_not_loaded(system: &System) -> Option<Reason> {
-    if system.cards.is_empty() {
+fn module_not_loaded(machine: &Machine) -> Option<Reason> {
+    if machine.cards.is_empty() {
         return None;
     }
-    let cards: Vec<String> = system.cards.iter().map(describe).collect();
+    let cards: Vec<String> = machine.cards.iter().map(describe).collect();
     let message =
         format!("the bus has {}, but the nvidia kernel module is not loaded", cards.join(", "));
     let cause = Cause::DriverNotFound { tried: vec!["the nvidia kernel module".into()], cards };
@@ -220,7 +220,7 @@ fn no_device(facts: &Facts) -> Reason {
     if cards.any(|card| card.mig == Mig::Empty) {
         return no_slices();
     }
-    let remedy = if facts.system.in_container {
+    let remedy = if facts.machine.in_container {
         PASS_TO_CONTAINER
     } else {
         "Check with `nvidia-smi` that the driver sees a card, and that it supports the model."
@@ -324,7 +324,7 @@ pub fn compiler_refused(refusal: &JitError, gpu: &Gpu, cuda_version: Option<u32>
 
 #[cfg(test)]
 mod tests {
-    use super::super::system::Node;
+    use super::super::machine::Node;
     use super::*;
 
     fn nodes(cards: &[Access]) -> Nodes {

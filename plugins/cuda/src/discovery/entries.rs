@@ -2,9 +2,10 @@
 
 use registry_core::{BackendEntry, Cause, DeviceType, MemKind, Reason, Source, Status, caps};
 use registry_shaders::Target;
+use registry_support::system::pci;
 
+use super::machine::Nodes;
 use super::mask::Mask;
-use super::system::{Nodes, VENDOR_ID};
 use super::{Facts, Failure, cuda_release, diagnosis};
 use crate::driver::{ComputeMode, Error, Gpu, LIBRARY};
 use crate::nvml::{Card, Mig};
@@ -43,7 +44,7 @@ pub(super) fn of_gpus(gpus: &[Result<Gpu, Error>], facts: &Facts) -> Vec<Backend
             }
         }
     } else if let Some(mask) = &facts.mask
-        && facts.system.cards.len() > gpus.len()
+        && facts.machine.cards.len() > gpus.len()
     {
         entries.push(hiding(mask.reason("any other NVIDIA GPU", None)));
     }
@@ -69,7 +70,7 @@ pub(super) fn of_failure(failure: &Failure, facts: &Facts, nodes: &Nodes) -> Vec
     let mut entries = vec![backend];
     // Vulkan may work where CUDA doesn't, and must still respect the mask.
     if let Some(mask) = facts.mask.as_ref().filter(|mask| mask.hides_all())
-        && !(cards.is_empty() && facts.system.cards.is_empty())
+        && !(cards.is_empty() && facts.machine.cards.is_empty())
     {
         entries.extend(finish(hidden(mask), facts));
     }
@@ -88,8 +89,8 @@ fn shown(gpu: &Gpu, facts: &Facts) -> BackendEntry {
     if let Some(card) = card {
         describe(&mut entry, card);
     }
-    let on_bus = facts.system.cards.iter().find(|card| Some(&card.pci) == gpu.pci.as_ref());
-    entry.device_id = entry.device_id.or(on_bus.and_then(|card| card.device_id));
+    let on_bus = facts.machine.cards.iter().find(|card| Some(&card.address) == gpu.pci.as_ref());
+    entry.device_id = entry.device_id.or(on_bus.map(|card| card.device_id));
     entry.device_uid = Some(gpu.uid.clone());
     entry.pci = gpu.pci.clone().or(entry.pci);
     entry.compute_class = Some(format!("sm_{}", gpu.sm));
@@ -97,7 +98,7 @@ fn shown(gpu: &Gpu, facts: &Facts) -> BackendEntry {
         entry.mem_kind = Some(MemKind::Unified);
         entry.mem_total = Some(gpu.memory);
         // The driver counts the page cache as used, though the system gives it up on demand.
-        entry.mem_free = facts.system.memory_available.map(|free| free.min(gpu.memory));
+        entry.mem_free = facts.machine.memory_available.map(|free| free.min(gpu.memory));
     } else {
         entry.mem_kind = Some(MemKind::Discrete);
         entry.mem_total = entry.mem_total.or(Some(gpu.memory));
@@ -183,7 +184,7 @@ fn finish(mut entries: Vec<BackendEntry>, facts: &Facts) -> Vec<BackendEntry> {
     for (index, entry) in (0..).zip(&mut entries) {
         entry.device_index = Some(index);
         entry.vendor = Some("NVIDIA".into());
-        entry.vendor_id = Some(VENDOR_ID);
+        entry.vendor_id = Some(pci::NVIDIA);
         add_driver(entry, facts);
     }
     entries
@@ -193,7 +194,7 @@ fn add_driver(entry: &mut BackendEntry, facts: &Facts) {
     entry.api = Some("cuda-driver".into());
     entry.source = Some(Source::new("dlopen", LIBRARY));
     entry.driver_version = (facts.nvml.as_ref().and_then(|nvml| nvml.driver_version.clone()))
-        .or_else(|| facts.system.kernel_version.clone())
+        .or_else(|| facts.machine.kernel_version.clone())
         .or_else(|| facts.library.version());
     if let Some(version) = facts.library.cuda_version {
         entry.details.insert("cuda_version".into(), cuda_release(version).into());

@@ -2,19 +2,20 @@
 
 mod diagnosis;
 mod entries;
+mod machine;
 mod mask;
-mod system;
 
 use std::path::PathBuf;
 
 use registry_core::{BackendEntry, Identity, Reason};
+use registry_support::system::System;
 
 pub use diagnosis::{compiler_refused, context_refused};
 
 use crate::driver::{Cuda, Error, Gpu, LoadError};
 use crate::nvml::{self, Inventory};
+use machine::{Machine, Nodes};
 use mask::Mask;
-use system::{Nodes, System};
 
 /// The oldest driver that works, in CUDA's own numbering.
 const OLDEST_CUDA: u32 = 11_000;
@@ -43,12 +44,12 @@ struct Facts {
     library: Library,
     nvml: Option<Inventory>,
     mask: Option<Mask>,
-    system: System,
+    machine: Machine,
 }
 
 impl Facts {
-    fn gather(library: Library, nvml: Option<Inventory>) -> Self {
-        Self { library, nvml, mask: Mask::from_environment(), system: System::read() }
+    fn gather(library: Library, nvml: Option<Inventory>, system: &System) -> Self {
+        Self { library, nvml, mask: Mask::from_environment(), machine: Machine::read(system) }
     }
 }
 
@@ -75,26 +76,26 @@ fn start() -> (Library, Result<Started, Failure>) {
 }
 
 /// An entry for each GPU, shown or masked, or one that says why there are none.
-pub fn discover() -> Vec<BackendEntry> {
+pub fn discover(system: &System) -> Vec<BackendEntry> {
     // NVML is asked while `cuInit`, which takes ten times as long, runs.
     let ((library, started), inventory) = std::thread::scope(|scope| {
         let asking = std::thread::Builder::new().spawn_scoped(scope, nvml::inventory);
         let started = start();
         (started, asking.map_or_else(|_| nvml::inventory(), |thread| thread.join().ok().flatten()))
     });
-    let facts = Facts::gather(library, inventory);
+    let facts = Facts::gather(library, inventory, system);
     match started {
         Ok(started) => entries::of_gpus(&started.gpus, &facts),
-        Err(failure) => entries::of_failure(&failure, &facts, &Nodes::try_opening()),
+        Err(failure) => entries::of_failure(&failure, &facts, &Nodes::try_opening(system)),
     }
 }
 
 /// Starts the driver in this process, and finds the device that a probe reported.
-pub fn find(wanted: &Identity) -> Result<(&'static Cuda, Gpu), Reason> {
+pub fn find(wanted: &Identity, system: &System) -> Result<(&'static Cuda, Gpu), Reason> {
     let (library, started) = start();
     let Started { cuda, gpus } = started.map_err(|failure| {
-        let facts = Facts::gather(library, nvml::inventory());
-        diagnosis::explain(&failure, &facts, &Nodes::try_opening())
+        let facts = Facts::gather(library, nvml::inventory(), system);
+        diagnosis::explain(&failure, &facts, &Nodes::try_opening(system))
     })?;
     let gpu = gpus.iter().flatten().find(|gpu| is_wanted(gpu, wanted));
     let gpu =

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use registry_core::json::{self, Value};
 use registry_core::{Cause, Driver, Reason, Source};
+use registry_support::system::System;
 
 use super::reasons;
 use super::search::{SOURCE_KIND, VARIABLE};
@@ -95,14 +96,14 @@ impl Library {
     }
 
     /// Loads the library and makes a client.
-    pub fn start(&self) -> Result<Arc<Client>, Reason> {
+    pub fn start(&self, machine: &System) -> Result<Arc<Client>, Reason> {
         if !self.path.is_file() {
             let cause = Cause::DriverNotFound { tried: vec![self.to_string()], cards: Vec::new() };
             return Err(Reason::new(cause, format!("{self} is not a file"))
                 .remedy(format!("Correct the path in {VARIABLE}, or reinstall the library.")));
         }
         // libtpu queries a cloud's metadata service and takes a lock as it starts.
-        if self.presumed == Family::Tpu && !system::has_tpu() {
+        if self.presumed == Family::Tpu && !system::has_tpu(machine) {
             let message = format!("the PCI bus shows no TPU, so {self} was not loaded");
             return Err(Reason::new(Cause::NoDevice {}, message)
                 .remedy("Run on a machine with a TPU, or uninstall libtpu."));

@@ -6,9 +6,10 @@ use registry_core::ext::Metrics;
 use registry_core::json::{Map, Value};
 use registry_core::{BackendEntry, DeviceType, MemKind, Reason, Source, caps};
 use registry_shaders::Target;
+use registry_support::system::pci::NVIDIA;
 use wgpu::{Backend, Features};
 
-use super::{NVIDIA, limits, vulkan};
+use super::{limits, vulkan};
 
 #[derive(Clone)]
 pub struct Adapter {

@@ -1,10 +1,11 @@
 //! Says why Vulkan has no adapter, or none for a card on the bus. It only reasons about plain data.
 
 use registry_core::{Cause, Reason};
+use registry_support::system::Access;
+use registry_support::system::pci::{AMD, NVIDIA};
 
-use super::bus::{Card, Node};
+use super::bus::Card;
 use super::manifests::Manifests;
-use super::{AMD, NVIDIA};
 
 const LOADER: &str = "libvulkan.so.1";
 const INSTALL_LOADER: &str =
@@ -58,10 +59,10 @@ pub fn no_adapter(evidence: &Evidence) -> Reason {
 /// Why there is no adapter for `cards`, which are of one vendor. `None` if there are no cards.
 pub fn unreached(evidence: &Evidence, cards: &[Card]) -> Option<Reason> {
     // A container may be given only some cards, so the one that is nearest to working is judged.
-    let card = cards.iter().min_by_key(|card| match card.node {
-        Node::Usable => 0,
-        Node::Denied { .. } => 1,
-        Node::Missing { .. } => 2,
+    let card = cards.iter().min_by_key(|card| match card.access {
+        Access::Granted => 0,
+        Access::Denied { .. } | Access::Revoked => 1,
+        Access::Missing => 2,
     })?;
     let reason = no_access(evidence, card, cards)
         .or_else(|| no_graphics_capability(evidence, card, cards))
@@ -76,16 +77,19 @@ pub fn unreached(evidence: &Evidence, cards: &[Card]) -> Option<Reason> {
 }
 
 fn name(card: &Card) -> String {
-    let vendor = match card.vendor {
+    let vendor = match card.bus.vendor_id {
         NVIDIA => "NVIDIA",
         AMD => "AMD",
         _ => "Intel",
     };
-    format!("the {vendor} GPU [{:04x}:{:04x}] at {}", card.vendor, card.device, card.address)
+    format!(
+        "the {vendor} GPU [{:04x}:{:04x}] at {}",
+        card.bus.vendor_id, card.bus.device_id, card.bus.address
+    )
 }
 
 fn addresses(cards: &[Card]) -> Vec<String> {
-    cards.iter().map(|card| card.address.clone()).collect()
+    cards.iter().map(|card| card.bus.address.clone()).collect()
 }
 
 fn not_found(evidence: &Evidence, cards: &[Card]) -> Cause {
@@ -104,17 +108,27 @@ fn no_loader(evidence: &Evidence, cards: &[Card]) -> Option<Reason> {
 
 fn no_access(evidence: &Evidence, card: &Card, cards: &[Card]) -> Option<Reason> {
     let name = name(card);
-    if card.kernel_driver.is_none() {
-        let remedy = match card.vendor {
+    if card.bus.kernel_driver.is_none() {
+        let remedy = match card.bus.vendor_id {
             NVIDIA => "Install NVIDIA's driver on the host, and reboot.",
             _ => "Install the card's firmware (linux-firmware) and a kernel that supports it.",
         };
         let message = format!("{name} has no kernel driver");
         return Some(Reason::new(not_found(evidence, cards), message).remedy(remedy));
     }
-    match &card.node {
-        Node::Usable => None,
-        Node::Denied { path, group } => {
+    let path = &card.node;
+    match &card.access {
+        Access::Granted => None,
+        Access::Revoked => {
+            let cause = Cause::PermissionDenied { path: Some(path.clone()), group: None };
+            let message = format!(
+                "the device cgroup of this container or job forbids {path}, the node of {name}"
+            );
+            Some(Reason::new(cause, message).remedy(format!(
+                "Ask the scheduler for a GPU, or start the container with `--device {path}`."
+            )))
+        }
+        Access::Denied { group } => {
             let cause = Cause::PermissionDenied { path: Some(path.clone()), group: group.clone() };
             let group = group.as_deref().unwrap_or("render");
             let remedy = match evidence.is_container {
@@ -126,8 +140,8 @@ fn no_access(evidence: &Evidence, card: &Card, cards: &[Card]) -> Option<Reason>
             );
             Some(Reason::new(cause, message).remedy(remedy))
         }
-        Node::Missing { path } => {
-            let remedy = match (evidence.is_container, card.vendor) {
+        Access::Missing => {
+            let remedy = match (evidence.is_container, card.bus.vendor_id) {
                 (true, NVIDIA) => {
                     "Start the container with `--gpus all`, or restart it if it had the card before."
                 }
@@ -147,7 +161,11 @@ fn no_graphics_capability(evidence: &Evidence, card: &Card, cards: &[Card]) -> O
     let is_container = evidence.is_container || capabilities.is_some();
     let has_graphics = capabilities
         .is_some_and(|list| list.split(',').any(|one| matches!(one.trim(), "all" | "graphics")));
-    if card.vendor != NVIDIA || !is_container || has_graphics || serves(&evidence.installed, card) {
+    if card.bus.vendor_id != NVIDIA
+        || !is_container
+        || has_graphics
+        || serves(&evidence.installed, card)
+    {
         return None;
     }
     let message = format!(
@@ -172,7 +190,7 @@ fn no_driver(evidence: &Evidence, card: &Card, cards: &[Card]) -> Option<Reason>
         let message = format!("{variable}={value} leaves out the driver of {}", name(card));
         return Some(Reason::new(cause, message).remedy(format!("Unset {variable}.")));
     }
-    let remedy = match card.vendor {
+    let remedy = match card.bus.vendor_id {
         NVIDIA => {
             "Install the Vulkan part of NVIDIA's driver on the host: libnvidia-gl on Ubuntu, nvidia-vulkan-icd on Debian."
         }
@@ -184,7 +202,7 @@ fn no_driver(evidence: &Evidence, card: &Card, cards: &[Card]) -> Option<Reason>
 
 /// Whether one of `manifests` is the card's driver, going by the names that vendors give them.
 fn serves(manifests: &Manifests, card: &Card) -> bool {
-    let words: &[&str] = match (card.vendor, card.kernel_driver.as_deref()) {
+    let words: &[&str] = match (card.bus.vendor_id, card.bus.kernel_driver.as_deref()) {
         (NVIDIA, Some("nouveau")) => &["nouveau"],
         (NVIDIA, _) => &["nvidia"],
         (AMD, _) => &["radeon", "amd"],

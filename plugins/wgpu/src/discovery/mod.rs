@@ -10,15 +10,12 @@ mod vulkan;
 
 use parking_lot::Mutex;
 use registry_core::{BackendEntry, Cause, Driver, Identity, Reason};
+use registry_support::system::{Access, System, pci};
 
 pub use self::adapter::Adapter;
-use self::bus::Sysroot;
 use self::diagnosis::Evidence;
 pub use self::limits::lowered;
 
-const NVIDIA: u32 = 0x10de;
-const AMD: u32 = 0x1002;
-const INTEL: u32 = 0x8086;
 const IS_LINUX: bool = cfg!(target_os = "linux");
 
 /// The process's one instance. Its lock is held while devices are listed or made too, since some
@@ -42,7 +39,7 @@ pub fn driver() -> Driver {
     all
 }
 
-pub fn discover(driver: &Driver) -> Result<Vec<BackendEntry>, Reason> {
+pub fn discover(driver: &Driver, system: &System) -> Result<Vec<BackendEntry>, Reason> {
     let adapters = adapters();
     let mut entries: Vec<_> =
         (0..).zip(&adapters).map(|(index, adapter)| adapter.entry(index)).collect();
@@ -50,15 +47,15 @@ pub fn discover(driver: &Driver) -> Result<Vec<BackendEntry>, Reason> {
     if driver.path.is_some() {
         return Ok(entries);
     }
-    entries.extend(unreached_cards(&adapters));
-    if entries.is_empty() { Err(no_adapter()) } else { Ok(entries) }
+    entries.extend(unreached_cards(&adapters, system));
+    if entries.is_empty() { Err(no_adapter(system)) } else { Ok(entries) }
 }
 
 /// The adapter that has this identity.
-pub fn find(identity: &Identity) -> Result<Adapter, Reason> {
+pub fn find(identity: &Identity, system: &System) -> Result<Adapter, Reason> {
     let adapters = adapters();
     if adapters.is_empty() {
-        return Err(no_adapter());
+        return Err(no_adapter(system));
     }
     // Two drivers may serve one card, so the name and then the index break a tie.
     let has_name =
@@ -115,7 +112,7 @@ fn adapters() -> Vec<Adapter> {
     adapters
 }
 
-fn evidence(system: &Sysroot) -> Evidence {
+fn evidence(system: &System) -> Evidence {
     Evidence {
         loader_error: vulkan::loader_error(),
         in_use: manifests::in_use(),
@@ -125,35 +122,33 @@ fn evidence(system: &Sysroot) -> Evidence {
     }
 }
 
-fn no_adapter() -> Reason {
+fn no_adapter(system: &System) -> Reason {
     if IS_LINUX {
-        return diagnosis::no_adapter(&evidence(&Sysroot::from_env()));
+        return diagnosis::no_adapter(&evidence(system));
     }
     Reason::new(Cause::NoDevice {}, "Vulkan, Metal and Direct3D 12 offer no adapter")
         .remedy("Install or update the GPU's driver.")
 }
 
 /// An entry for each vendor that has cards on the bus and no adapter.
-fn unreached_cards(adapters: &[Adapter]) -> Vec<BackendEntry> {
-    let system = Sysroot::from_env();
+fn unreached_cards(adapters: &[Adapter], system: &System) -> Vec<BackendEntry> {
     // A container sees the whole bus. If it has a GPU, those that it wasn't given are no fault.
     let has_its_share = system.is_container() && !adapters.iter().all(Adapter::is_software);
     let unreached = |vendor: u32| {
-        let mut cards = system.cards(vendor);
-        cards.retain(|card| !(has_its_share && matches!(card.node, bus::Node::Missing { .. })));
+        let mut cards = bus::cards(system, vendor);
+        cards.retain(|card| !(has_its_share && card.access == Access::Missing));
         let first = cards.first()?;
-        let mut entry =
-            BackendEntry::unavailable(diagnosis::unreached(&evidence(&system), &cards)?);
+        let mut entry = BackendEntry::unavailable(diagnosis::unreached(&evidence(system), &cards)?);
         entry.api = Some("wgpu".into());
         entry.transport = Some("vulkan".into());
         entry.vendor_id = Some(vendor);
         if cards.len() == 1 {
-            entry.pci = Some(first.address.clone());
-            entry.device_id = Some(first.device);
+            entry.pci = Some(first.bus.address.clone());
+            entry.device_id = Some(first.bus.device_id);
         }
         Some(entry)
     };
     let has_no_adapter =
         |vendor: &u32| adapters.iter().all(|adapter| adapter.info.vendor != *vendor);
-    bus::VENDORS.into_iter().filter(has_no_adapter).filter_map(unreached).collect()
+    pci::GPU_VENDORS.into_iter().filter(has_no_adapter).filter_map(unreached).collect()
 }
