@@ -1,6 +1,24 @@
-//! What Linux says about processes.
+//! What Linux says about processes, and a process of its own for a test.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
+
+use crate::Run;
+
+/// Runs the calling test again in a new process, and `body` there.
+///
+/// This is for a test that measures or changes the whole process: its memory, descriptors, limits
+/// or signals.
+pub fn alone(body: impl FnOnce()) {
+    const INSIDE: &str = "REGISTRY_TESTS_ALONE";
+    if std::env::var_os(INSIDE).is_some() {
+        return body();
+    }
+    let mut again = Command::new(std::env::current_exe().unwrap());
+    again.args(["--exact", std::thread::current().name().unwrap()]).env(INSIDE, "1");
+    let run = Run::of(&mut again).exits(0);
+    assert!(run.stdout.contains("1 passed"), "{run:#?}");
+}
 
 /// Waits until `condition` holds, and panics with `what` after a minute.
 #[track_caller]

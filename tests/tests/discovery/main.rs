@@ -1,10 +1,17 @@
-//! The host's side of discovery, through the real binary and a plugin that follows a script.
+//! Discovery, through the real binary: the host's side with a plugin that follows a script, and
+//! each backend's side with stand-in drivers.
 
 mod command_line;
+mod cuda;
 mod devices;
 mod directories;
 mod doctor;
 mod embedding;
 mod health;
 mod isolation;
+mod monitor;
+mod partial_plugins;
+mod pjrt;
+mod routes;
 mod script;
+mod wgpu;

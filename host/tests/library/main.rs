@@ -1,0 +1,4 @@
+//! The computing interface, on the cpu backend.
+
+mod gradients;
+mod graphs;

@@ -1,0 +1,4 @@
+//! The translator, through its public interface.
+
+mod interface;
+mod refusals;

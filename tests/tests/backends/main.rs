@@ -1,0 +1,7 @@
+//! The real plugins' devices, through the plugin interface and under the conformance suite.
+
+mod check;
+mod check_routes;
+mod cuda;
+mod pjrt;
+mod wgpu;

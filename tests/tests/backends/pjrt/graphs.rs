@@ -1,0 +1,58 @@
+//! The `graph` extension.
+
+use registry_core::expr::{Binary, Node};
+use registry_core::ext::{GraphSpec, Slot, Step};
+use registry_core::{DType, DeviceError, OpSpec, Place, UpdateMode};
+
+use super::indexing::update;
+use super::rig::{Rig, dense, map, read};
+
+fn step(op: usize, inputs: &[usize], output: usize, scalars: &[u64]) -> Step {
+    let mut step = Step::default();
+    (step.op, step.inputs, step.outputs, step.scalars) =
+        (op, inputs.into(), vec![output], scalars.into());
+    step
+}
+
+#[test]
+fn a_graph_is_one_module_that_keeps_state_and_reuses_slots() {
+    let rig = Rig::cpu();
+    let ints = |len| dense(DType::I32, &[len]);
+    let mut head = ints(2);
+    head.buffer_len = 4;
+    let scale = [Node::Input(0), Node::Scalar(DType::I32, 0), Node::Binary(Binary::Mul, 0, 1)];
+    let append = Place::Region { start: vec![0], dynamic: vec![0] };
+
+    // Slots: the input, a position, a cache, scratch, and a copy of the scratch.
+    let mut graph = GraphSpec::default();
+    graph.slots = [2, 1, 4, 4, 4].map(|len| Slot::new(DType::I32, len)).into();
+    (graph.inputs, graph.outputs) = (vec![0, 1, 2], vec![4, 2]);
+    graph.ops = vec![
+        map(&scale, vec![ints(4)], ints(4)),
+        map(&scale, vec![ints(2)], head.clone()),
+        update(UpdateMode::Set, append, vec![ints(4), head, dense(DType::I32, &[])]),
+    ];
+    graph.steps = vec![
+        step(0, &[2], 3, &[100]),
+        step(1, &[0], 3, &[10]),
+        step(2, &[2, 3, 1], 2, &[]),
+        step(0, &[3], 4, &[1]),
+    ];
+    let kernel = rig.0.compile(&graph).unwrap();
+
+    let flat = OpSpec::new("graph", vec![ints(2), ints(1), ints(4)], vec![ints(4), ints(4)]);
+    let cache = rig.upload(DType::I32, &[1, 2, 3, 4]);
+    let replay = |x: [i32; 2], position: i32| {
+        let (x, position) = (rig.upload(DType::I32, &x), rig.upload(DType::I32, &[position]));
+        let copy = rig.0.alloc(DType::I32, 4).unwrap();
+        rig.launch(&kernel, &flat, &[&x, &position, &cache], &[&copy, &cache], &[]).unwrap();
+        copy
+    };
+    let (first, second) = (replay([5, 6], 2), replay([7, 8], 1));
+    assert_eq!(read::<i32>(&first), [50, 60, 300, 400]);
+    assert_eq!(read::<i32>(&second), [70, 80, 5000, 6000]);
+    replay([9, 9], 3);
+    assert!(matches!(rig.0.wait(None), Err(DeviceError::Fault(_))));
+    assert_eq!(read::<i32>(&cache), [1, 70, 80, 60]);
+    assert_eq!(rig.compiled(), 1);
+}

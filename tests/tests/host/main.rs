@@ -1,0 +1,12 @@
+//! The host as its users meet it: the library, the command, the C API and plugins of other releases.
+
+mod abi_promise;
+mod bounded_use;
+mod c_api;
+mod examples;
+mod isolated;
+mod isolated_stress;
+mod manuals;
+mod pool;
+mod run;
+mod template;

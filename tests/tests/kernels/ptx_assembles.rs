@@ -1,0 +1,102 @@
+//! Passes the PTX of the corpus and of our own kernels through `ptxas`.
+//!
+//! The corpus's PTX is left in `target/tmp/ptx`, where `tests/wgsl/run_on_gpu.py` can run it.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use registry_shaders::{Target, plan, samples};
+use registry_tests::{dependency, repository};
+use registry_wgsl_ptx::{Options, translate};
+
+/// Bytes of a thread's local memory, as `ptxas` reports them.
+#[derive(Debug, Default, PartialEq)]
+struct LocalMemory {
+    stack: u32,
+    spilled: u32,
+}
+
+fn folder(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+fn assemble(folder: &Path, name: &str, wgsl: &str, sm: u32, trusted: bool) -> LocalMemory {
+    let kernel = translate(wgsl, &Options { entry: None, sm, trusted })
+        .unwrap_or_else(|error| panic!("{name}: {error}\n{wgsl}"));
+    let mode = if trusted { "trusted" } else { "checked" };
+    let path = folder.join(format!("{name}.{mode}.{sm}.ptx"));
+    fs::write(&path, kernel.ptx).unwrap();
+
+    let mut ptxas = Command::new(dependency("nvcc/nvidia/cuda_nvcc/bin/ptxas"));
+    ptxas.args(["--verbose", "--warning-as-error", &format!("-arch=sm_{sm}")]).arg(&path);
+    let done = ptxas.arg("-o").arg(path.with_extension("cubin")).output().unwrap();
+    let log = String::from_utf8_lossy(&done.stderr);
+    assert!(done.status.success(), "{}: {log}", path.display());
+    let bytes = |of: &str| {
+        let (before, _) = log.split_once(&format!(" bytes {of}")).unwrap();
+        before.rsplit(' ').next().unwrap().parse().unwrap()
+    };
+    LocalMemory { stack: bytes("stack frame"), spilled: bytes("spill stores") }
+}
+
+fn corpus() -> Vec<(String, String)> {
+    let files = fs::read_dir(repository().join("tests/wgsl")).unwrap().map(|f| f.unwrap().path());
+    let sources: BTreeSet<_> = files.filter(|f| f.extension() == Some("wgsl".as_ref())).collect();
+    assert!(sources.len() > 10);
+    let name = |path: &Path| path.file_stem().unwrap().to_str().unwrap().to_owned();
+    sources.iter().map(|path| (name(path), fs::read_to_string(path).unwrap())).collect()
+}
+
+#[test]
+fn the_corpus_assembles_and_stays_in_registers() {
+    let folder = folder("ptx");
+    for (name, wgsl) in corpus() {
+        for (sm, trusted) in [(70, false), (70, true), (90, false), (90, true), (120, false)] {
+            let memory = assemble(&folder, &name, &wgsl, sm, trusted);
+            let indexes_at_run_time = ["variables", "bounds"].contains(&name.as_str());
+            assert_eq!((memory.stack > 0, memory.spilled), (indexes_at_run_time, 0), "{name}");
+        }
+    }
+}
+
+#[test]
+fn each_architecture_accepts_its_isa_version() {
+    let folder = folder("ptx-architectures");
+    let wgsl = include_str!("../../wgsl/subgroups.wgsl");
+    for sm in [72, 75, 80, 86, 87, 89, 100, 103, 121] {
+        assert_eq!(assemble(&folder, "subgroups", wgsl, sm, false), LocalMemory::default());
+    }
+    let large_uniform = include_str!("../../wgsl/layout.wgsl");
+    assert_eq!(assemble(&folder, "layout", large_uniform, 75, false), LocalMemory::default());
+}
+
+/// Every source is assembled for sm_90, and each op also for the oldest or the newest architecture.
+#[test]
+fn our_kernels_assemble_without_spills() {
+    let folder = folder("ptx-kernels");
+    let (mut seen, mut spilling) = (HashSet::new(), Vec::new());
+    for (index, op) in samples().iter().enumerate() {
+        for sm in [90, [70, 120][index % 2]] {
+            let target = Target::cuda(sm, 132);
+            // Trusted code needs indices below 2³¹, and the smallest element is an f16.
+            assert!(target.max_binding_bytes <= 1 << 32);
+            for launch in plan(op, &target).unwrap().launches {
+                if !seen.insert((launch.source.clone(), sm == 90)) {
+                    continue;
+                }
+                let name = format!("{}_{}", launch.source.label, seen.len());
+                let memory = assemble(&folder, &name, &launch.source.wgsl, sm, true);
+                // Register use is tuned for sm_90. Elsewhere ptxas may trade a word or two for occupancy.
+                if memory.spilled > if sm == 90 { 0 } else { 8 } {
+                    spilling.push(format!("{name} on sm_{sm}: {memory:?}"));
+                }
+            }
+        }
+    }
+    assert!(seen.len() > 10);
+    assert!(spilling.is_empty(), "{spilling:#?}");
+}

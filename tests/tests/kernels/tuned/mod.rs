@@ -1,0 +1,8 @@
+//! The tuned kernels on lavapipe, against `f64` references.
+
+mod argmax;
+mod array;
+mod attention;
+mod gpu;
+mod matmul;
+mod rows;
