@@ -18,57 +18,47 @@
 //! | link in a backend of your own | [`BackendFactory`], [`link_backend!`] |
 //!
 //! The features `cuda` and `wgpu`, which are on by default, and `pjrt` link those backends in.
-//! `files` adds tensor files, and `cli` the command. With none of them there is the CPU backend,
-//! and plugin files still load.
+//! `files` adds tensor files, `check` the conformance suite, and `cli` the command. With none of
+//! them there is the CPU backend, and plugin files still load.
 
 // `inventory` names a system that this compiler does not know.
 #![allow(unexpected_cfgs)]
 
-mod attrs;
-pub mod check;
 // For this project's own programs, and not covered by the compatibility promise.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod custom;
-mod device;
 mod discovery;
-mod error;
-#[cfg(feature = "files")]
-pub mod files;
-mod graph;
 mod isolated;
 mod linked;
 mod monitor;
-mod ops;
-mod options;
 mod plugins;
 mod pool;
-mod program;
 mod registry;
 mod report;
 mod select;
-mod tensor;
 mod text;
 mod worker;
 
-pub use attrs::{AttrValue, Attrs};
-pub use custom::CustomKernel;
-pub use device::{Device, HostMemory, Support};
-pub use error::{Error, Result};
-pub use graph::Graph;
 pub use half::{bf16, f16};
 pub use monitor::{Monitor, Reading, Sample, Sampler};
-pub use ops::{Attribute, Op, ops};
-pub use options::OpenOptions;
 pub use pool::{DevicePool, Joined, Loss, Reduction, Split};
 pub use registry::{Registry, RegistryBuilder};
+#[cfg(feature = "check")]
+#[doc(inline)]
+pub use registry_conformance as check;
 pub use registry_core::ext::{Metrics, NativeQueue};
 pub use registry_core::{
     BackendEntry, BackendFactory, Cause, DType, DeviceError, DeviceType, Execution, Faults,
     Identity, Isolation, MemKind, Reason, Source, Status, link_backend,
 };
+#[cfg(feature = "files")]
+#[doc(inline)]
+pub use registry_formats as files;
+pub use registry_runtime::{
+    AttrValue, Attribute, Attrs, CustomKernel, Device, Element, Error, Graph, HostMemory, Op,
+    OpenOptions, Result, Support, Tensor, ops,
+};
 pub use report::{PhysicalDevice, Report, Selected};
 pub use select::{Query, Selection, Skipped};
-pub use tensor::{Element, Tensor};
 pub use worker::worker_entry;

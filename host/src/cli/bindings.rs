@@ -1,6 +1,5 @@
 //! What this project's language bindings need beyond the public interface.
 
-use crate::device::Request;
 use crate::{Attrs, Device, Op, Reason, Report, Result, Tensor};
 
 /// Runs an op on tensors and on numbers, which are fused into it and so cost no launch. Each number
@@ -12,9 +11,7 @@ pub fn run_with_numbers(
     numbers: &[(usize, Attrs)],
     attrs: &Attrs,
 ) -> Result<Vec<Tensor>> {
-    device
-        .perform(Request::Filling(op, attrs, numbers), tensors, 0)
-        .map(|outputs| outputs.into_vec())
+    device.run_with_numbers(op, tensors, numbers, attrs)
 }
 
 /// The text of `registry-host list`, without colour.

@@ -194,7 +194,7 @@ fn print(out: &mut Output, report: &Report, rerun: impl Fn(&CaseResult) -> Strin
     let (style, verdict) = match report.verdict {
         Verdict::Passed => (Style::Good, "ok"),
         Verdict::Failed => (Style::Bad, "FAILED"),
-        Verdict::Untested => (Style::Warning, "untested, since it computed nothing"),
+        _ => (Style::Warning, "untested, since it computed nothing"),
     };
     let [passed, failed, unsupported, not_run] =
         [CaseStatus::Passed, CaseStatus::Failed, CaseStatus::Unsupported, CaseStatus::NotRun]
@@ -265,6 +265,7 @@ impl<'a> Progress<'a> {
                     ));
                 }
             }
+            _ => {}
         }
     }
 

@@ -11,8 +11,8 @@ pub use sampler::Sampler;
 use serde::{Deserialize, Serialize};
 use source::Watched;
 
-use crate::device::WeakDevice;
 use crate::{Device, Query, Registry, Result};
+use registry_runtime::WeakDevice;
 
 /// Reads the memory, load, temperature and power of physical devices.
 ///

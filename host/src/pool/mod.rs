@@ -118,7 +118,7 @@ impl DevicePool {
             return Ok(Self(Arc::new(Members { devices, skipped, losses: Mutex::default() })));
         }
         Err(match skipped.drain(..).next() {
-            Some(Skipped { id, reason }) => Error::Unavailable { selector: id, reason },
+            Some(Skipped { id, reason }) => Error::unavailable(id, reason),
             None => Error::argument("DevicePool", "a pool needs at least one device"),
         })
     }

@@ -72,9 +72,11 @@ fn parse(source: &impl Source, selector: &str, whence: &str) -> Result<Vec<Term>
         }
         term => Ok(term),
     };
-    selector.split(',').map(term).collect::<Result<_, String>>().map_err(|problem| {
-        Error::Selector { selector: text::one_line(selector), problem: problem + whence }
-    })
+    selector
+        .split(',')
+        .map(term)
+        .collect::<Result<_, String>>()
+        .map_err(|problem| Error::selector(text::one_line(selector), problem + whence))
 }
 
 /// The entries that one term matches.
@@ -142,7 +144,7 @@ pub(crate) fn first<T>(
     let terms = terms(source, query)?;
     if terms.contains(&Term::All) {
         let problem = "`all` names several devices, and one is needed here".to_owned();
-        return Err(Error::Selector { selector: query.selector.clone(), problem });
+        return Err(Error::selector(query.selector.clone(), problem));
     }
     let mut skipped: Vec<Skipped> = Vec::new();
     for term in &terms {
@@ -253,5 +255,5 @@ fn unavailable(source: &impl Source, query: &Query, skipped: Vec<Skipped>) -> Er
             reason
         }
     };
-    Error::Unavailable { selector, reason }
+    Error::unavailable(selector, reason)
 }

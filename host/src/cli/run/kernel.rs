@@ -13,7 +13,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
         true => std::fs::read(path),
         false => Err(std::io::Error::other("not a regular file")),
     });
-    contents.map_err(|error| Error::File { path: path.to_owned(), problem: error.to_string() })
+    contents.map_err(|error| Error::file(path, error.to_string()))
 }
 
 /// The kernel in the file `name`, if it has a kernel's extension. Without an `output` attribute,
@@ -25,7 +25,7 @@ pub(super) fn from_file(
 ) -> Result<Option<CustomKernel>> {
     let source = || {
         let text = String::from_utf8(read(Path::new(name))?);
-        text.map_err(|_| Error::File { path: name.into(), problem: "not UTF-8 text".into() })
+        text.map_err(|_| Error::file(name, "not UTF-8 text"))
     };
     let extension = Path::new(name).extension().map(|extension| extension.to_ascii_lowercase());
     let mut kernel = match extension.as_ref().and_then(|extension| extension.to_str()) {

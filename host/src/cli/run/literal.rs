@@ -2,8 +2,8 @@
 
 use registry_core::expr::cast;
 
-use crate::tensor::layout::MAX_AXES;
 use crate::{DType, Device, Error, Result, Tensor};
+use registry_runtime::MAX_AXES;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Literal {

@@ -79,7 +79,7 @@ impl Run {
         }
         let (device, results) =
             self.compute(context, &mut inputs).map_err(|error| match error {
-                Error::MissingDType { device, dtype } => Failure::usage(format!(
+                Error::MissingDType { device, dtype, .. } => Failure::usage(format!(
                     "{device} has no {dtype}: convert with `--cast DTYPE`, or choose another device"
                 )),
                 other => other.into(),

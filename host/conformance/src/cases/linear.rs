@@ -1,0 +1,167 @@
+//! Matrix products, convolution and attention.
+
+use registry_core::DType::{self, BF16, Bool, F16, F32, I32};
+use registry_core::Faults;
+
+use super::{FLOATS, INDICES, INFINITY, NAN, NUMBERS, Set, label};
+use crate::call::{Call, call};
+use crate::input::input;
+use crate::layout::Layout;
+
+pub fn add(set: &mut Set) {
+    matmul(set);
+    matrix_units(set);
+    conv2d(set);
+    attention(set);
+}
+
+fn of(op: &'static str, dtype: DType, shapes: &[&[usize]]) -> Call {
+    call(op, shapes.iter().map(|shape| input(dtype, shape)))
+}
+
+fn matmul(set: &mut Set) {
+    for &dtype in NUMBERS {
+        set.add(of("matmul", dtype, &[&[19, 37], &[37, 23]]).case("values"));
+    }
+    let tiled: [[&[usize]; 2]; _] = [
+        [&[128, 64], &[64, 128]],
+        [&[131, 35], &[35, 133]],
+        [&[136, 40], &[40, 264]],
+        [&[1, 264], &[264, 136]],
+    ];
+    let others: [[&[usize]; 2]; _] = [
+        [&[1, 1], &[1, 1]],
+        [&[67, 1], &[1, 33]],
+        [&[133, 261], &[261]],
+        [&[77], &[3, 77, 5]],
+        [&[9], &[9]],
+        [&[3, 8195], &[8195, 5]],
+        [&[2, 1, 17, 9], &[3, 9, 18]],
+        [&[301, 2, 3], &[301, 3, 2]],
+        [&[3, 0], &[0, 4]],
+        [&[0, 3], &[3, 4]],
+    ];
+    for dtype in [F32, F16, BF16] {
+        let extra = if dtype == F32 || set.full { &others[..] } else { &[] };
+        for shapes in tiled.iter().chain(extra) {
+            let name = format!("{}-by-{}", label(shapes[0]), label(shapes[1]));
+            set.add(of("matmul", dtype, shapes).case(name));
+        }
+    }
+    for dtype in set.either(&[F32, BF16], FLOATS) {
+        let (a, at, b, bt) = (&[136, 24][..], &[24, 136][..], &[24, 144][..], &[144, 24][..]);
+        let flipped = |shapes: [&[usize]; 2], a, b| {
+            of("matmul", dtype, &shapes).flag("transpose_a", a).flag("transpose_b", b)
+        };
+        set.add(flipped([at, b], true, false).case("transpose-a"));
+        set.add(flipped([a, bt], false, true).case("transpose-b"));
+        set.add(flipped([at, bt], true, true).case("transpose-both"));
+        set.add(flipped([&[1, 264], &[133, 264]], false, true).case("vector-by-transpose"));
+    }
+    for dtype in set.either(&[F32], &[F32, F16]) {
+        for layout in Layout::VIEWS {
+            let operands =
+                [[2, 68, 24], [2, 24, 72]].map(|shape| input(dtype, &shape).laid(layout));
+            set.add(call("matmul", operands).case(layout.name()));
+        }
+    }
+    let square = of("matmul", F32, &[&[33, 33], &[33, 33]]);
+    set.add(square.flag("transpose_b", true).aliased().case("one-tensor-twice"));
+    set.add(of("matmul", F32, &[&[136, 40], &[40, 132]]).flag("tf32", true).case("tf32"));
+    // Each reaches one row or column, unless a tile's padding is multiplied in.
+    let a = input(F32, &[19, 37]).plant([37], NAN).plant([5 * 37 + 36], INFINITY);
+    set.add(
+        call("matmul", [a, input(F32, &[37, 23]).plant([36 * 23 + 4], -INFINITY)])
+            .case("non-finite"),
+    );
+    let positive = [[16, 2048], [2048, 16]].map(|shape| input(F16, &shape).between(0.5, 1.5));
+    set.add(call("matmul", positive).case("accumulates-in-f32"));
+    if set.full {
+        for dtype in [F32, F16, BF16] {
+            set.add(of("matmul", dtype, &[&[2, 384, 200], &[2, 200, 520]]).case("many-tiles"));
+        }
+    }
+}
+
+/// Products that are aligned and large enough for matrix units, and that end inside a tile.
+fn matrix_units(set: &mut Set) {
+    for dtype in [F16, BF16, F32] {
+        let product =
+            |a: &[usize], b: &[usize]| of("matmul", dtype, &[a, b]).flag("tf32", dtype == F32);
+        // `k` is long enough to go round a pipeline's stages.
+        let (m, n, k) = (72, 24, 584);
+        let layouts = [
+            ("plain", [m, k], [k, n]),
+            ("transpose-a", [k, m], [k, n]),
+            ("transpose-b", [m, k], [n, k]),
+            ("transpose-both", [k, m], [n, k]),
+        ];
+        for (name, a, b) in layouts {
+            let flipped = product(&a, &b).flag("transpose_a", a[0] == k);
+            set.add(flipped.flag("transpose_b", b[1] == k).case(format!("aligned/{name}")));
+        }
+        let odd = product(&[67, 72], &[69, 72]).flag("transpose_b", true);
+        set.add(odd.case("aligned/odd-output"));
+        set.add(product(&[2, 1, 41, 168], &[3, 168, 40]).case("aligned/broadcast-batches"));
+    }
+}
+
+fn conv2d(set: &mut Set) {
+    for &dtype in FLOATS {
+        let conv = of("conv2d", dtype, &[&[2, 3, 9, 11], &[5, 3, 3, 3], &[5]]);
+        set.add(conv.int("padding", 1).case("values"));
+    }
+    let conv = |shapes: &[&[usize]]| of("conv2d", F32, shapes);
+    set.add(conv(&[&[17, 19], &[3, 5]]).case("plain"));
+    let spaced = conv(&[&[1, 2, 13, 16], &[3, 2, 2, 3]]).ints("stride", &[2, 3]);
+    set.add(spaced.ints("padding", &[0, 2]).ints("dilation", &[3, 2]).case("strided-dilated"));
+    set.add(
+        conv(&[&[2, 6, 7, 7], &[4, 3, 3, 3], &[4]])
+            .int("groups", 2)
+            .int("stride", 2)
+            .case("groups"),
+    );
+    set.add(conv(&[&[1, 5, 8, 8], &[5, 1, 3, 3]]).int("groups", 5).case("depthwise"));
+    set.add(conv(&[&[1, 33, 6, 6], &[35, 33, 1, 1]]).case("pointwise"));
+    set.add(conv(&[&[1, 1, 2, 2], &[1, 1, 4, 4]]).int("padding", 1).case("kernel-past-the-image"));
+    set.add(conv(&[&[0, 2, 5, 5], &[3, 2, 3, 3]]).case("empty-batch"));
+    let views = [
+        input(F32, &[2, 3, 6, 7]).laid(Layout::Transposed),
+        input(F32, &[2, 3, 2, 2]).laid(Layout::Reversed),
+    ];
+    set.add(call("conv2d", views).case("views"));
+}
+
+fn attention(set: &mut Set) {
+    let attend = |dtype, shapes: [&[usize]; 3]| of("attention", dtype, &shapes);
+    for &dtype in FLOATS {
+        let plain = attend(dtype, [&[2, 2, 9, 16], &[2, 2, 21, 16], &[2, 2, 21, 12]]);
+        set.add(plain.case("values"));
+    }
+    for dtype in set.either(&[F32], &[F32, F16, BF16]) {
+        let causal = |shapes| attend(dtype, shapes).flag("causal", true);
+        set.add(causal([&[2, 70, 64]; 3]).case("causal"));
+        set.add(causal([&[3, 5], &[11, 5], &[11, 7]]).float("scale", 0.75).case("causal-suffix"));
+        set.add(causal([&[7, 8], &[3, 8], &[3, 8]]).case("queries-without-keys"));
+        set.add(attend(dtype, [&[2, 6, 3, 8], &[1, 2, 5, 8], &[1, 2, 5, 8]]).case("grouped-heads"));
+        set.add(attend(dtype, [&[3, 1, 64], &[3, 1031, 64], &[3, 1031, 64]]).case("one-query"));
+        set.add(attend(dtype, [&[2, 160], &[5, 160], &[5, 272]]).case("wide-heads"));
+    }
+    let qkv = [[2, 5, 8], [2, 37, 8], [2, 37, 8]].map(|shape| input(F32, &shape));
+    let masked = |mask| call("attention", qkv.iter().cloned().chain([mask]));
+    set.add(masked(input(Bool, &[5, 37]).plant(37..74, 0.0)).case("bool-mask"));
+    let additive = input(F32, &[2, 1, 37]).plant(0..33, -INFINITY);
+    set.add(masked(additive).flag("causal", true).case("additive-mask"));
+    set.add(call("attention", qkv.clone().map(|x| x.laid(Layout::Transposed))).case("transposed"));
+    set.add(call("attention", qkv.clone()).float("scale", 40.0).case("large-scores"));
+
+    // What lies past `kv_len` must not reach the result.
+    let cache = input(F32, &[2, 37, 8]).plant((20 * 8..37 * 8).chain(57 * 8..74 * 8), NAN);
+    let cached = call("attention", [qkv[0].clone(), cache.clone(), cache]).flag("causal", true);
+    set.add(cached.clone().int("kv_len", 20).case("kv-len"));
+    for &dtype in INDICES {
+        set.add(cached.clone().tensor("kv_len", dtype, 20.0).case(format!("{dtype}-kv-len")));
+    }
+    set.add(cached.clone().tensor("kv_len", I32, 0.0).case("no-keys"));
+    set.add(cached.tensor("kv_len", I32, 38.0).faults("kv-len", Faults::INDEX_OUT_OF_RANGE));
+}

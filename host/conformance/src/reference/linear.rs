@@ -1,0 +1,154 @@
+//! Matrix products, convolution and attention.
+
+use registry_core::DType;
+
+use super::rows::probabilities;
+use super::{Settings, Sum};
+use crate::array::{Array, Value, broadcast, each_index};
+use crate::tolerance::{Estimate, Expected};
+
+/// Swaps the last two axes if `swap`.
+pub fn flipped<T: Copy>(x: &Array<T>, swap: bool) -> Array<T> {
+    if swap { x.swapped(x.rank() - 2, x.rank() - 1) } else { x.clone() }
+}
+
+fn inner(a: &[Value], b: &[Value]) -> Sum {
+    let (mut sum, mut at) = (Sum::default(), 0);
+    while at < a.len() {
+        sum.add(a[at].float() * b[at].float());
+        at += 1;
+    }
+    sum
+}
+
+/// Row `number` of the matrix at `batch`, which broadcasts.
+fn row<'a>(x: &'a Array, batch: &[usize], number: usize) -> &'a [Value] {
+    &x.items[x.position(&[batch, &[number, 0]].concat())..][..x.shape[x.rank() - 1]]
+}
+
+/// The product of stacks of matrices.
+pub fn product(a: &Array, b: &Array) -> Expected {
+    let (dtype, columns) = (a.dtype, flipped(b, true));
+    let batch = broadcast([&a.shape[..a.rank() - 2], &b.shape[..b.rank() - 2]]);
+    let (m, n) = (a.shape[a.rank() - 2], b.shape[b.rank() - 1]);
+    let mut items = Vec::new();
+    each_index(&batch, |batch| {
+        let columns: Vec<_> = (0..n).map(|j| row(&columns, batch, j)).collect();
+        for left in (0..m).map(|i| row(a, batch, i)) {
+            items.extend(columns.iter().map(|right| element(dtype, left, right)));
+        }
+    });
+    Array::new(dtype, &[batch, vec![m, n]].concat(), items)
+}
+
+fn element(dtype: DType, a: &[Value], b: &[Value]) -> Estimate {
+    if dtype.is_float() {
+        return inner(a, b).estimate();
+    }
+    let terms = a.iter().zip(b).map(|(a, b)| a.int().wrapping_mul(b.int()));
+    Estimate::exact(Value::Int(terms.fold(0, i64::wrapping_add)).cast(dtype))
+}
+
+pub fn matmul(a: &Array, b: &Array, settings: &Settings) -> Expected {
+    let left = match a.shape[..] {
+        [k] => a.reshaped(&[1, k]),
+        _ => flipped(a, settings.flag("transpose_a")),
+    };
+    let right = match b.shape[..] {
+        [k] => b.reshaped(&[k, 1]),
+        _ => flipped(b, settings.flag("transpose_b")),
+    };
+    let mut result = product(&left, &right);
+    if a.rank() == 1 {
+        result.shape.remove(result.rank() - 2);
+    }
+    if b.rank() == 1 {
+        result.shape.pop();
+    }
+    result
+}
+
+pub fn conv2d(x: &Array, weight: &Array, bias: Option<&Array>, settings: &Settings) -> Expected {
+    if x.rank() == 2 {
+        let lift = |x: &Array| x.reshaped(&[1, 1, x.shape[0], x.shape[1]]);
+        let result = conv2d(&lift(x), &lift(weight), bias, settings);
+        return result.reshaped(&result.shape[2..]);
+    }
+    let [stride, padding, dilation] = [("stride", 1), ("padding", 0), ("dilation", 1)]
+        .map(|(name, default)| settings.per_axis(name, default, 2));
+    let extent = |side: usize| {
+        let reach = dilation[side] * (weight.shape[2 + side] as i64 - 1) + 1;
+        ((x.shape[2 + side] as i64 + 2 * padding[side] - reach) / stride[side] + 1) as usize
+    };
+    let filters_in_group = weight.shape[0] / settings.int("groups", 1) as usize;
+    Array::from_fn(x.dtype, &[x.shape[0], weight.shape[0], extent(0), extent(1)], |out| {
+        let mut sum = Sum::of(bias.map(|bias| bias.items[out[1]].float()));
+        each_index(&weight.shape[1..], |tap| {
+            let source = |side: usize| {
+                let at =
+                    out[2 + side] as i64 * stride[side] + tap[1 + side] as i64 * dilation[side];
+                usize::try_from(at - padding[side]).ok().filter(|&at| at < x.shape[2 + side])
+            };
+            if let (Some(row), Some(column)) = (source(0), source(1)) {
+                let channel = out[1] / filters_in_group * weight.shape[1] + tap[0];
+                let pixel = x.at(&[out[0], channel, row, column]).float();
+                sum.add(pixel * weight.at(&[out[1], tap[0], tap[1], tap[2]]).float());
+            }
+        });
+        sum.estimate()
+    })
+}
+
+/// Repeats each of the heads of `x` for the query heads that share it.
+fn ungrouped(x: &Array, q: &Array) -> Array {
+    let heads = |x: &Array| x.rank().checked_sub(3).map_or(1, |axis| x.shape[axis]);
+    if heads(x) == 1 || heads(x) >= heads(q) {
+        return x.clone();
+    }
+    let (axis, mut shape) = (x.rank() - 3, x.shape.clone());
+    shape[axis] = heads(q);
+    Array::from_fn(x.dtype, &shape, |index| {
+        let mut source = index.to_vec();
+        source[axis] /= heads(q) / heads(x);
+        x.at(&source)
+    })
+}
+
+pub fn attention(
+    q: &Array,
+    k: &Array,
+    v: &Array,
+    mask: Option<&Array>,
+    settings: &Settings,
+) -> Expected {
+    let (k, v) = (ungrouped(k, q), ungrouped(v, q));
+    let batch = broadcast([q, &k, &v].map(|x| &x.shape[..x.rank() - 2]));
+    let (queries, depth, width) =
+        (q.shape[q.rank() - 2], q.shape[q.rank() - 1], v.shape[v.rank() - 1]);
+    let keys = settings.int("kv_len", k.shape[k.rank() - 2] as i64) as usize;
+    let scale = settings.float("scale", 1.0 / (depth as f64).sqrt());
+    let mut items = Vec::new();
+    each_index(&[&batch[..], &[queries]].concat(), |index| {
+        let (batch, i) = (&index[..batch.len()], index[batch.len()]);
+        let (mut scores, mut values, mut sensitivity) = (Vec::new(), Vec::new(), 1.0f64);
+        for j in (0..keys).filter(|j| !settings.flag("causal") || j + queries <= i + keys) {
+            let shift = match mask.map(|mask| mask.at(&[index, &[j]].concat())) {
+                Some(Value::Int(0) | Value::Float(f64::NEG_INFINITY)) => continue,
+                Some(Value::Float(shift)) => shift,
+                _ => 0.0,
+            };
+            let dot = inner(row(q, batch, i), row(&k, batch, j));
+            sensitivity = sensitivity.max(dot.magnitude * scale.abs() + shift.abs());
+            scores.push(dot.value() * scale + shift);
+            values.push(row(&v, batch, j));
+        }
+        let weights = probabilities(&scores);
+        items.extend((0..width).map(|column| {
+            let terms = weights.iter().zip(&values);
+            let sum =
+                Sum::of(terms.map(|(weight, row)| weight.value.float() * row[column].float()));
+            Estimate::new(sum.value(), sum.magnitude * sensitivity)
+        }));
+    });
+    Array::new(q.dtype, &[batch, vec![queries, width]].concat(), items)
+}
