@@ -6,7 +6,7 @@ use naga::valid::{Capabilities, FunctionInfo, ModuleInfo, ValidationFlags, Valid
 use naga::{AddressSpace, GlobalVariable, Module, Scalar, StorageAccess, TypeInner};
 use registry_core::{Attr, DType, DeviceError, OpSpec};
 
-use crate::{Binding, Launch, ParamSpace, Plan, Resource, ScalarParam, Source, Target};
+use crate::{Binding, Launch, LaunchList, ParamSpace, Resource, ScalarParam, Source, Target};
 
 const MAX_SOURCE_BYTES: usize = 4 << 20;
 const MAX_SCALARS: usize = 256;
@@ -18,7 +18,7 @@ const MAX_SCALARS: usize = 256;
 #[derive(Clone, Debug)]
 pub struct CustomPlan {
     /// One launch, or none if the grid is empty.
-    pub plan: Plan,
+    pub plan: LaunchList,
     /// The name of the entry point.
     pub entry: String,
 }
@@ -55,7 +55,10 @@ pub fn plan_custom(op: &OpSpec, target: &Target) -> Result<CustomPlan, DeviceErr
         workgroups,
     };
     let launches = if workgroups.contains(&0) { Vec::new() } else { vec![launch] };
-    Ok(CustomPlan { plan: Plan { launches, ..Plan::default() }, entry: entry.name.clone() })
+    Ok(CustomPlan {
+        plan: LaunchList { launches, ..LaunchList::default() },
+        entry: entry.name.clone(),
+    })
 }
 
 fn invalid<T>(message: impl Into<String>) -> Result<T, DeviceError> {

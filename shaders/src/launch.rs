@@ -7,7 +7,7 @@ use std::sync::Arc;
 /// Every buffer's allocation is rounded up to a multiple of 16 bytes, and a binding may reach that
 /// far. Kernels still change no byte past an output's last element.
 #[derive(Clone, Debug, Default)]
-pub struct Plan {
+pub struct LaunchList {
     /// The size in bytes of each buffer that lives only while these launches run. What it holds at
     /// first is unspecified.
     pub scratch: Vec<u64>,
@@ -97,7 +97,7 @@ pub enum Resource {
     Input(usize),
     /// That of this output.
     Output(usize),
-    /// This one of [`Plan::scratch`].
+    /// This one of [`LaunchList::scratch`].
     Scratch(usize),
     /// The device's fault flag, one `atomic<u32>`.
     Faults,

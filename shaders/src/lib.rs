@@ -11,13 +11,13 @@ mod launch;
 mod planner;
 mod pool;
 mod primitives;
+mod recorder;
 mod samples;
-mod schedule;
 mod space;
 mod target;
 
 pub use custom::{CustomPlan, plan_custom};
-pub use launch::{Binding, Launch, ParamSpace, Plan, Resource, ScalarParam, Source};
+pub use launch::{Binding, Launch, LaunchList, ParamSpace, Resource, ScalarParam, Source};
 pub use planner::plan;
 pub use pool::{Pool, PoolUsage};
 #[doc(hidden)]

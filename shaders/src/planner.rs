@@ -2,10 +2,10 @@
 
 use registry_core::{DeviceError, OpSpec};
 
-use crate::schedule::Schedule;
-use crate::{Plan, Target, kernels, primitives};
+use crate::recorder::Recorder;
+use crate::{LaunchList, Target, kernels, primitives};
 
-type Planner = fn(&mut Schedule<'_>, &OpSpec) -> Result<(), DeviceError>;
+type Planner = fn(&mut Recorder<'_>, &OpSpec) -> Result<(), DeviceError>;
 
 /// Only a broadcast view can be larger, and its launches would take longer to plan than anyone waits.
 const MAX_VIEW_ELEMENTS: u64 = 1 << 44;
@@ -29,7 +29,7 @@ const PLANNERS: &[(&str, Planner)] = &[
 /// The launches that carry out `op` on `target`, or [`DeviceError::Unsupported`].
 ///
 /// The plan is tied to the layouts of `op`, but its sources are not.
-pub fn plan(op: &OpSpec, target: &Target) -> Result<Plan, DeviceError> {
+pub fn plan(op: &OpSpec, target: &Target) -> Result<LaunchList, DeviceError> {
     let (_, planner) =
         PLANNERS.iter().find(|(name, _)| *name == op.name).ok_or_else(|| op.unclaimed())?;
     target.check()?;
@@ -42,7 +42,7 @@ pub fn plan(op: &OpSpec, target: &Target) -> Result<Plan, DeviceError> {
             )));
         }
     }
-    let mut schedule = Schedule::new(target);
-    planner(&mut schedule, op)?;
-    Ok(schedule.plan)
+    let mut recorder = Recorder::new(target);
+    planner(&mut recorder, op)?;
+    Ok(recorder.list)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use registry_core::DeviceError;
 
 use super::library;
-use crate::schedule::Schedule;
+use crate::recorder::Recorder;
 use crate::{Binding, Launch, ParamSpace, Resource, ScalarParam, Source, Target};
 
 /// Invocations in a workgroup, unless a kernel asks for another number.
@@ -129,8 +129,8 @@ impl<'a> Builder<'a> {
         name
     }
 
-    /// Schedules `groups` workgroups, in as many launches as the device's grid needs.
-    pub fn launch(mut self, schedule: &mut Schedule<'_>, groups: u64) -> Result<(), DeviceError> {
+    /// Records `groups` workgroups, in as many launches as the device's grid needs.
+    pub fn launch(mut self, recorder: &mut Recorder<'_>, groups: u64) -> Result<(), DeviceError> {
         if self.bindings.len() > self.target.max_bindings as usize {
             return Err(DeviceError::Unsupported(format!(
                 "{} needs {} storage bindings, and the device has {}",
@@ -153,7 +153,7 @@ impl<'a> Builder<'a> {
             let width = count.div_ceil(height);
             let mut params = self.params.clone();
             params[..3].copy_from_slice(&[first, first + count, width].map(|word| word as u32));
-            schedule.plan.launches.push(Launch {
+            recorder.list.launches.push(Launch {
                 source: Arc::clone(&source),
                 bindings: self.bindings.clone(),
                 params,

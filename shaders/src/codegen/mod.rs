@@ -8,13 +8,13 @@ mod builder;
 mod formula;
 mod library;
 mod operand;
-mod team;
+mod segment;
 mod value;
 mod walk;
 
 pub(crate) use builder::{Builder, THREADS, emit};
 pub(crate) use formula::Formula;
 pub(crate) use operand::{Access, Operand};
-pub(crate) use team::declare_team_reduction;
+pub(crate) use segment::declare_segmented_reduction;
 pub(crate) use value::{binary, bits_type, cast, from_bits, to_bits, value_type};
 pub(crate) use walk::{Walk, lanes_for};

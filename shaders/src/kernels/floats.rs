@@ -1,20 +1,19 @@
 //! The accessors through which templates see an operand as `f32`, whatever its dtype and layout.
 //!
-//! For an operand `x`, with its quads along one axis:
+//! For an operand `x`, with its vectors along one axis:
 //!
 //! | function | gives or does |
 //! |---|---|
 //! | `x_start(index)` | the position of the `index`th point of the leading axes |
-//! | `x_quad(start, indices)` | four elements along the axis, from the position `start` |
+//! | `x_load(start, indices)` | four elements along the axis, from the position `start` |
 //! | `x_gather(x_positions(start, indices))` | the same, in two steps |
-//! | `x_put(start, indices, quad, end)` | writes those whose indices are before `end` |
+//! | `x_put(start, indices, vector, end)` | writes those whose indices are before `end` |
 //! | `x_get(position)`, `x_set(position, value)` | one element, unless the operand is packed |
 
-use std::fmt::Write;
-
+use minijinja::context;
 use registry_core::DType;
 
-use super::template::Kernel;
+use super::kernel::Kernel;
 use crate::space::{Space, View};
 
 /// How a kernel reaches one view of a space.
@@ -24,13 +23,13 @@ pub(super) struct Floats<'a> {
     pub view: usize,
     /// How many axes `start` counts through.
     pub leading: usize,
-    /// The axis of its quads.
+    /// The axis of its vectors.
     pub axis: usize,
-    /// Whether a quad is one access, which [`packs`] must allow.
+    /// Whether a vector is one access, which [`packs`] must allow.
     pub packed: bool,
 }
 
-/// Whether every quad of neighbours along `axis` is whole and aligned.
+/// Whether every vector of neighbours along `axis` is whole and aligned.
 pub(super) fn packs(space: &Space, view: usize, axis: usize) -> bool {
     let View { offset, strides, .. } = &space.views[view];
     let aligned =
@@ -54,72 +53,11 @@ impl Floats<'_> {
     /// Binds the view for reading. A `bool` reads as 0 or 1.
     pub fn input(&self, kernel: &mut Kernel<'_>, name: &str) {
         self.bind(kernel, name, false);
-        let dtype = self.dtype();
-        let quad = match (self.packed, dtype) {
-            (true, DType::F32) => format!("return {name}_data[at.x >> 2u];"),
-            (true, _) => format!(
-                "let words = {name}_data[at.x >> 2u];
-let bits = vec4(words.x & 0xffffu, words.x >> 16u, words.y & 0xffffu, words.y >> 16u);
-return vec4({});",
-                lanes(|lane| format!("{dtype}_to_f32(bits.{lane})"))
-            ),
-            (false, _) => {
-                let element = match dtype {
-                    DType::F32 => format!("{name}_data[at]"),
-                    DType::Bool => format!("f32(({name}_data[at >> 2u] >> (at % 4u * 8u)) & 255u)"),
-                    _ => format!(
-                        "{dtype}_to_f32(({name}_data[at >> 1u] >> (at % 2u * 16u)) & 0xffffu)"
-                    ),
-                };
-                kernel
-                    .builder
-                    .declare(format_args!("fn {name}_get(at: u32) -> f32 {{ return {element}; }}"));
-                let elements = lanes(|lane| format!("{name}_get(at.{lane})"));
-                format!("return vec4({elements});")
-            }
-        };
-        kernel.builder.declare(format_args!(
-            "fn {name}_gather(at: vec4<u32>) -> vec4<f32> {{\n{quad}\n}}
-fn {name}_quad(start: u32, indices: vec4<u32>) -> vec4<f32> {{
-return {name}_gather({name}_positions(start, indices));
-}}"
-        ));
     }
 
     /// Binds the view for writing.
     pub fn output(&self, kernel: &mut Kernel<'_>, name: &str) {
         self.bind(kernel, name, true);
-        let dtype = self.dtype();
-        let put = if self.packed {
-            let word = |low, high| {
-                format!("f32_to_{dtype}(quad.{low}) | (f32_to_{dtype}(quad.{high}) << 16u)")
-            };
-            let item = match dtype {
-                DType::F32 => "quad".into(),
-                _ => format!("vec2({}, {})", word('x', 'y'), word('z', 'w')),
-            };
-            format!("if indices.x < end {{ {name}_data[(start + indices.x) >> 2u] = {item}; }}")
-        } else {
-            let store = match dtype {
-                DType::F32 => format!("{name}_data[at] = value;"),
-                // Nothing else writes this half of the word, so flipping the bits that differ sets it.
-                _ => format!(
-                    "let shift = at % 2u * 16u;
-let change = atomicLoad(&{name}_data[at >> 1u]) ^ (f32_to_{dtype}(value) << shift);
-atomicXor(&{name}_data[at >> 1u], change & (0xffffu << shift));"
-                ),
-            };
-            kernel
-                .builder
-                .declare(format_args!("fn {name}_set(at: u32, value: f32) {{\n{store}\n}}"));
-            let set = |lane| {
-                format!("if indices.{lane} < end {{ {name}_set(at.{lane}, quad.{lane}); }}\n")
-            };
-            format!("let at = {name}_positions(start, indices);\n{}", LANES.map(set).concat())
-        };
-        kernel.builder.declare(format_args!(
-            "fn {name}_put(start: u32, indices: vec4<u32>, quad: vec4<f32>, end: u32) {{\n{put}\n}}"
-        ));
     }
 
     fn bind(&self, kernel: &mut Kernel<'_>, name: &str, writable: bool) {
@@ -136,11 +74,10 @@ atomicXor(&{name}_data[at >> 1u], change & (0xffffu << shift));"
             self.stride(kernel, &format!("{name}_step"), self.axis);
             step = format!("p.{name}_step");
         }
-        kernel.builder.declare(format_args!(
-            "fn {name}_positions(start: u32, indices: vec4<u32>) -> vec4<u32> {{
-return start + indices * {step};
-}}"
-        ));
+        kernel.include_with(
+            if writable { "output.wgsl" } else { "input.wgsl" },
+            context!(name, step, dtype => self.dtype().name(), packed => self.packed),
+        );
     }
 }
 
@@ -158,18 +95,15 @@ pub(super) fn bind_items(
         builder.bind(&format!("{name}_data"), item, window, writable);
         origin -= window.offset / view.dtype.size() as u64;
     }
-    let origin = builder.param(format_args!("{name}_origin"), origin);
-    let mut body = format!("var at = {origin};\nvar rest = index;\n");
-    for axis in (0..leading).rev() {
-        let stride = builder.param(format_args!("{name}_stride{axis}"), view.strides[axis] as u64);
-        let _ = if axis == 0 {
-            writeln!(body, "at += rest * {stride};")
-        } else {
-            let extent = builder.param(format_args!("extent{axis}"), space.shape[axis]);
-            writeln!(body, "at += rest % {extent} * {stride};\nrest /= {extent};")
-        };
+    builder.param(format_args!("{name}_origin"), origin);
+    let axes: Vec<usize> = (0..leading).rev().collect();
+    for &axis in &axes {
+        builder.param(format_args!("{name}_stride{axis}"), view.strides[axis] as u64);
+        if axis > 0 {
+            builder.param(format_args!("extent{axis}"), space.shape[axis]);
+        }
     }
-    builder.declare(format_args!("fn {name}_start(index: u32) -> u32 {{\n{body}return at;\n}}"));
+    kernel.include_with("position.wgsl", context!(name, axes));
 }
 
 /// A dense `f32` view of scratch memory, which doesn't move along the axes of `absent`.
@@ -181,10 +115,4 @@ pub(super) fn dense_view(resource: crate::Resource, shape: &[u64], absent: &[usi
         step *= shape[axis] as i64;
     }
     View { resource: Some(resource), dtype: DType::F32, offset: 0, strides }
-}
-
-const LANES: [char; 4] = ['x', 'y', 'z', 'w'];
-
-fn lanes(element: impl Fn(char) -> String) -> String {
-    LANES.map(element).join(", ")
 }

@@ -8,6 +8,7 @@ pub(crate) mod argmax;
 pub(crate) mod attention;
 pub(crate) mod eigh;
 mod floats;
+mod kernel;
 pub(crate) mod matmul;
 pub(crate) mod rows;
 mod samples;

@@ -13,7 +13,7 @@ use registry_core::{DType, DeviceError, Faults, OpSpec, UpdateMode};
 
 use crate::Resource;
 use crate::codegen::{Access, Builder, THREADS, Walk, emit, from_bits, lanes_for, to_bits};
-use crate::schedule::Schedule;
+use crate::recorder::Recorder;
 use crate::space::{Space, View};
 
 pub(super) const DESTINATION: usize = 0;
@@ -87,7 +87,7 @@ pub(super) fn sum_bits(dtype: DType, old: &str, new: &str) -> String {
 }
 
 pub(super) fn gather(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     op: &OpSpec,
     axis: usize,
 ) -> Result<(), DeviceError> {
@@ -97,11 +97,11 @@ pub(super) fn gather(
     let mut space = Space::new(&output.shape, vec![View::of(Resource::Output(0), output), source]);
     let rule = Rule { limit: data.shape[axis] as u64, start: None };
     rule.add_to(&mut space, 0, indices_along(op, 1, axis), SOURCE, stride);
-    Transfer { moved: SOURCE, mode: UpdateMode::Set, rules: vec![rule] }.schedule(schedule, space)
+    Transfer { moved: SOURCE, mode: UpdateMode::Set, rules: vec![rule] }.record(recorder, space)
 }
 
 pub(super) fn update_region(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     op: &OpSpec,
     mode: UpdateMode,
     start: &[usize],
@@ -117,7 +117,7 @@ pub(super) fn update_region(
     for (axis, &start) in start.iter().enumerate() {
         let fixed = if dynamic.contains(&axis) { 0 } else { start };
         if fixed >= starts(axis) {
-            return raise_out_of_range(schedule);
+            return raise_out_of_range(recorder);
         }
         destination.offset += fixed as i64 * destination.strides[axis];
     }
@@ -131,14 +131,14 @@ pub(super) fn update_region(
         rule.add_to(&mut space, number, index, DESTINATION, output.strides[axis] as i64);
         rules.push(rule);
     }
-    Transfer { moved: DESTINATION, mode, rules }.schedule(schedule, space)
+    Transfer { moved: DESTINATION, mode, rules }.record(recorder, space)
 }
 
-fn raise_out_of_range(schedule: &mut Schedule<'_>) -> Result<(), DeviceError> {
-    let mut builder = Builder::new("out_of_range", schedule.target);
+fn raise_out_of_range(recorder: &mut Recorder<'_>) -> Result<(), DeviceError> {
+    let mut builder = Builder::new("out_of_range", recorder.target);
     builder.bind_faults();
     emit!(builder, "if thread == 0u {{ raise({}u); }}", Faults::INDEX_OUT_OF_RANGE.0);
-    builder.launch(schedule, 1)
+    builder.launch(recorder, 1)
 }
 
 struct Transfer {
@@ -149,12 +149,12 @@ struct Transfer {
 }
 
 impl Transfer {
-    fn schedule(&self, schedule: &mut Schedule<'_>, mut space: Space) -> Result<(), DeviceError> {
-        let (target, first) = (schedule.target, self.rules.len());
+    fn record(&self, recorder: &mut Recorder<'_>, mut space: Space) -> Result<(), DeviceError> {
+        let (target, first) = (recorder.target, self.rules.len());
         space.coalesce(first..space.rank());
         space.for_each_window(
             |space| space.oversized(first..space.rank(), target),
-            |space| self.launch(schedule, &space),
+            |space| self.launch(recorder, &space),
         )
     }
 
@@ -171,9 +171,9 @@ impl Transfer {
         }
     }
 
-    fn launch(&self, schedule: &mut Schedule<'_>, space: &Space) -> Result<(), DeviceError> {
+    fn launch(&self, recorder: &mut Recorder<'_>, space: &Space) -> Result<(), DeviceError> {
         let label = if self.moved == SOURCE { "gather" } else { "update_region" };
-        let mut builder = Builder::new(label, schedule.target);
+        let mut builder = Builder::new(label, recorder.target);
         let walk = self.walk(space);
         let view = |index: usize| (&space.views[index], &space.shape[..]);
         let sides = [
@@ -218,6 +218,6 @@ impl Transfer {
             bits = old.iter().zip(&bits).map(|(old, new)| sum_bits(dtype, old, new)).collect();
         }
         cursor.store(&mut builder, destination, &bases[DESTINATION], &bits);
-        builder.launch(schedule, walk.steps().div_ceil(THREADS))
+        builder.launch(recorder, walk.steps().div_ceil(THREADS))
     }
 }

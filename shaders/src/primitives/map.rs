@@ -6,18 +6,18 @@ use registry_core::{DeviceError, OpSpec};
 use super::transpose::Tiling;
 use crate::Resource;
 use crate::codegen::{Builder, Formula, Operand, THREADS, Walk, emit, lanes_for, to_bits};
-use crate::schedule::Schedule;
+use crate::recorder::Recorder;
 use crate::space::{Space, View};
 
 /// From this many elements an invocation takes two vectors, so that more loads are in flight.
 const UNROLL_FROM: u64 = 1 << 21;
 
 pub(super) fn plan(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     op: &OpSpec,
     expr: &Expr,
 ) -> Result<(), DeviceError> {
-    let (output, target) = (&op.outputs[0], schedule.target);
+    let (output, target) = (&op.outputs[0], recorder.target);
     let mut formula = Formula::new(expr, &op.input_types(), target)?;
     if formula.dtype != output.dtype {
         return Err(DeviceError::Invalid(format!(
@@ -26,7 +26,7 @@ pub(super) fn plan(
         )));
     }
     let mut space = Space::new(&output.shape, formula.views(op, output.shape.len())?);
-    raise_apart_if_crowded(schedule, &mut formula, &space)?;
+    raise_apart_if_crowded(recorder, &mut formula, &space)?;
     space.views.insert(0, View::of(Resource::Output(0), output));
     space.coalesce(0..space.rank());
     space.for_each_window(
@@ -34,8 +34,8 @@ pub(super) fn plan(
         |mut space| {
             space.coalesce(0..space.rank());
             match Tiling::choose(&space, target) {
-                Some(tiling) => tiling.launch(schedule, &formula, space),
-                None => launch(schedule, &formula, &space),
+                Some(tiling) => tiling.launch(recorder, &formula, space),
+                None => launch(recorder, &formula, &space),
             }
         },
     )
@@ -44,11 +44,11 @@ pub(super) fn plan(
 /// If the arguments and an output leave no binding for the fault flag, raises the formula's faults in
 /// a pass that has no output.
 pub(super) fn raise_apart_if_crowded(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     formula: &mut Formula,
     arguments: &Space,
 ) -> Result<(), DeviceError> {
-    let target = schedule.target;
+    let target = recorder.target;
     let buffers = arguments.views.iter().filter(|view| view.resource.is_some()).count();
     if !formula.raises || buffers + 2 <= target.max_bindings as usize {
         return Ok(());
@@ -69,7 +69,7 @@ pub(super) fn raise_apart_if_crowded(
             }
             formula.declare(&mut builder)?;
             builder.local(formula.call(&arguments, 0, "true"));
-            builder.launch(schedule, walk.count.div_ceil(THREADS))
+            builder.launch(recorder, walk.count.div_ceil(THREADS))
         },
     )?;
     formula.raises = false;
@@ -95,11 +95,11 @@ pub(super) fn bind<'a>(
 }
 
 fn launch(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     formula: &Formula,
     space: &Space,
 ) -> Result<(), DeviceError> {
-    let mut builder = Builder::new("map", schedule.target);
+    let mut builder = Builder::new("map", recorder.target);
     let mut walk = Walk::new("all", space, 0..space.rank(), lanes_for(&space.views));
     if !walk.access(&space.views[0], &space.shape).is_vector() {
         walk = Walk::new("all", space, 0..space.rank(), 1);
@@ -134,5 +134,5 @@ fn launch(
         cursor.store(&mut builder, &output, &output.origin, &bits);
         emit!(builder, "}}");
     }
-    builder.launch(schedule, walk.steps().div_ceil(THREADS * unroll))
+    builder.launch(recorder, walk.steps().div_ceil(THREADS * unroll))
 }

@@ -10,9 +10,9 @@ mod transpose;
 
 use registry_core::{DeviceError, OpSpec, Place, Primitive};
 
-use crate::schedule::Schedule;
+use crate::recorder::Recorder;
 
-pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), DeviceError> {
+pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), DeviceError> {
     let primitive = op.primitive.as_ref().ok_or_else(|| op.unclaimed())?;
     op.only_attrs(&[])?;
     check::operands(op, primitive)?;
@@ -20,16 +20,16 @@ pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), Devic
         return Ok(());
     }
     match primitive {
-        Primitive::Map { expr } => map::plan(schedule, op, expr),
+        Primitive::Map { expr } => map::plan(recorder, op, expr),
         Primitive::Reduce { expr, reducer, axes } => {
-            reduce::plan(schedule, op, expr, *reducer, *axes)
+            reduce::plan(recorder, op, expr, *reducer, *axes)
         }
-        Primitive::Gather { axis } => indirect::gather(schedule, op, *axis),
+        Primitive::Gather { axis } => indirect::gather(recorder, op, *axis),
         Primitive::Update { mode, place: Place::Region { start, dynamic } } => {
-            indirect::update_region(schedule, op, *mode, start, dynamic)
+            indirect::update_region(recorder, op, *mode, start, dynamic)
         }
         Primitive::Update { mode, place: Place::Indices { axis } } => {
-            scatter::plan(schedule, op, *mode, *axis)
+            scatter::plan(recorder, op, *mode, *axis)
         }
     }
 }

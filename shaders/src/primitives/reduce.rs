@@ -10,30 +10,30 @@ use super::map::raise_apart_if_crowded;
 use super::reduce_shape::{Direction, Shape, arrange};
 use crate::Resource;
 use crate::codegen::{
-    Builder, Formula, THREADS, Walk, binary, cast, declare_team_reduction, emit, from_bits,
+    Builder, Formula, THREADS, Walk, binary, cast, declare_segmented_reduction, emit, from_bits,
     to_bits, value_type,
 };
-use crate::schedule::Schedule;
+use crate::recorder::Recorder;
 use crate::space::{Space, View};
 
 pub(super) fn plan(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     op: &OpSpec,
     expr: &Expr,
     reducer: Reducer,
     axes: usize,
 ) -> Result<(), DeviceError> {
     let shape = &op.inputs[0].shape;
-    let mut formula = Formula::new(expr, &op.input_types(), schedule.target)?;
+    let mut formula = Formula::new(expr, &op.input_types(), recorder.target)?;
     if formula.dtype.size() < 4 {
         return Err(DeviceError::Invalid(format!("reduce can't combine {}", formula.dtype)));
     }
     let mut space = Space::new(shape, formula.views(op, shape.len())?);
-    raise_apart_if_crowded(schedule, &mut formula, &space)?;
+    raise_apart_if_crowded(recorder, &mut formula, &space)?;
     let mut output = View::of(Resource::Output(0), &op.outputs[0]);
     output.strides.resize(shape.len(), 0);
     space.views.insert(0, output);
-    Reduction { formula: &formula, reducer }.schedule(schedule, space, shape.len() - axes)
+    Reduction { formula: &formula, reducer }.record(recorder, space, shape.len() - axes)
 }
 
 struct Reduction<'a> {
@@ -42,13 +42,13 @@ struct Reduction<'a> {
 }
 
 impl Reduction<'_> {
-    fn schedule(
+    fn record(
         &self,
-        schedule: &mut Schedule<'_>,
+        recorder: &mut Recorder<'_>,
         mut space: Space,
         kept: usize,
     ) -> Result<(), DeviceError> {
-        let target = schedule.target;
+        let target = recorder.target;
         let (direction, kept) = arrange(&mut space, kept);
         let outputs = space.count(0..kept);
         let room = target.window_bytes() / self.formula.dtype.size() as u64;
@@ -58,13 +58,13 @@ impl Reduction<'_> {
             let shape = Shape::choose(&space, kept, direction, target);
             if shape.parts == 1 {
                 let output = (&space.views[0], &space.shape[..]);
-                return self.launch(schedule, &space, kept, shape, output);
+                return self.launch(recorder, &space, kept, shape, output);
             }
             if Partials::len(outputs, shape.parts, direction) <= room {
-                let partials = self.partials(schedule, &space, kept, shape.parts, direction);
+                let partials = self.partials(recorder, &space, kept, shape.parts, direction);
                 let output = (&partials.0.views[1], &partials.0.shape[..]);
-                self.launch(schedule, &space, kept, shape, output)?;
-                return self.combine(schedule, partials);
+                self.launch(recorder, &space, kept, shape, output)?;
+                return self.combine(recorder, partials);
             }
             cut = space.outermost(0..space.rank());
         }
@@ -76,22 +76,22 @@ impl Reduction<'_> {
         };
         if axis < kept {
             let halves = space.halves(axis);
-            return halves.into_iter().try_for_each(|half| self.schedule(schedule, half, kept));
+            return halves.into_iter().try_for_each(|half| self.record(recorder, half, kept));
         }
-        let partials = self.partials(schedule, &space, kept, 2, Direction::Columns);
+        let partials = self.partials(recorder, &space, kept, 2, Direction::Columns);
         for (part, mut half) in space.halves(axis).into_iter().enumerate() {
             let mut output = partials.0.views[1].clone();
             output.offset = part as i64 * std::mem::take(&mut output.strides[kept]);
             output.strides.resize(space.rank(), 0);
             half.views[0] = output;
-            self.schedule(schedule, half, kept)?;
+            self.record(recorder, half, kept)?;
         }
-        self.combine(schedule, partials)
+        self.combine(recorder, partials)
     }
 
     fn partials(
         &self,
-        schedule: &mut Schedule<'_>,
+        recorder: &mut Recorder<'_>,
         space: &Space,
         kept: usize,
         parts: u64,
@@ -100,7 +100,7 @@ impl Reduction<'_> {
         let dtype = self.formula.dtype;
         let outputs = space.count(0..kept);
         let scratch =
-            schedule.scratch(Partials::len(outputs, parts, direction) * dtype.size() as u64);
+            recorder.scratch(Partials::len(outputs, parts, direction) * dtype.size() as u64);
         let (mut step, part_step) = match direction {
             Direction::Rows => (parts.next_multiple_of(8), 1),
             Direction::Columns => (1, outputs.next_multiple_of(8)),
@@ -118,19 +118,19 @@ impl Reduction<'_> {
         Partials(Space { shape, views: vec![output, totals] }, scratch)
     }
 
-    fn combine(&self, schedule: &mut Schedule<'_>, partials: Partials) -> Result<(), DeviceError> {
+    fn combine(&self, recorder: &mut Recorder<'_>, partials: Partials) -> Result<(), DeviceError> {
         let Partials(space, scratch) = partials;
         let formula = Formula::identity(self.formula.dtype);
         let kept = space.rank() - 1;
-        Reduction { formula: &formula, reducer: self.reducer }.schedule(schedule, space, kept)?;
-        schedule.release(scratch);
+        Reduction { formula: &formula, reducer: self.reducer }.record(recorder, space, kept)?;
+        recorder.release(scratch);
         Ok(())
     }
 
     /// One pass. The axis of `output` after the kept ones counts the parts.
     fn launch(
         &self,
-        schedule: &mut Schedule<'_>,
+        recorder: &mut Recorder<'_>,
         space: &Space,
         kept: usize,
         shape: Shape,
@@ -139,7 +139,7 @@ impl Reduction<'_> {
         let dtype = self.formula.dtype;
         let along_rows = shape.direction == Direction::Rows;
         let label = if along_rows { "reduce_rows" } else { "reduce_columns" };
-        let mut builder = Builder::new(label, schedule.target);
+        let mut builder = Builder::new(label, recorder.target);
         let outer = Walk::new("kept", space, 0..kept, shape.kept_lanes);
         let inner = Walk::new("reduced", space, kept..space.rank(), shape.reduced_lanes);
         let laned = if along_rows { &inner } else { &outer };
@@ -160,7 +160,7 @@ impl Reduction<'_> {
             emit!(builder, "var total{lane} = neutral;");
         }
         emit!(builder, "let end = min((part + 1u) * p.span, {length});");
-        emit!(builder, "let pace = p.team * {}u;", inner.lanes);
+        emit!(builder, "let pace = p.segment_size * {}u;", inner.lanes);
         emit!(builder, "let begin = part * p.span + member * {}u;", inner.lanes);
         emit!(builder, "for (var at = begin; at < end; at += pace * {}u) {{", shape.unroll);
         let mut loaded = Vec::new();
@@ -190,7 +190,7 @@ impl Reduction<'_> {
         }
         emit!(builder, "}}");
 
-        let totals = team_totals(&mut builder, shape, dtype);
+        let totals = segment_totals(&mut builder, shape, dtype);
         emit!(builder, "if (member == 0u) & (slot < {outputs}) {{");
         let stored = output.view.dtype;
         let bits: Vec<_> = totals
@@ -200,7 +200,7 @@ impl Reduction<'_> {
         let base = format!("{} + part * {}", output.origin, output.stride(&mut builder, kept));
         place.store(&mut builder, &output, &base, &bits);
         emit!(builder, "}}");
-        builder.launch(schedule, shape.blocks * shape.parts)
+        builder.launch(recorder, shape.blocks * shape.parts)
     }
 
     /// Declares `evaluate` and `combine`.
@@ -233,15 +233,15 @@ impl Partials {
     }
 }
 
-/// Defines `part`, `slot`, the invocation's first output, and `member`, its place in its team.
+/// Defines `part`, `slot`, the invocation's first output, and `member`, its place in its segment.
 fn locate(builder: &mut Builder<'_>, shape: Shape) {
-    let width = THREADS / shape.team;
-    builder.param("team", shape.team);
+    let width = THREADS / shape.segment_size;
+    builder.param("segment_size", shape.segment_size);
     builder.param("width", width);
     builder.param("span", shape.span);
     builder.param("blocks", shape.blocks);
     let (fast, slow, run) = match shape.direction {
-        Direction::Rows => ("member", "seat", shape.team),
+        Direction::Rows => ("member", "seat", shape.segment_size),
         Direction::Columns => ("seat", "member", width),
     };
     let shift = builder.param("shift", run.ilog2().into());
@@ -255,27 +255,27 @@ fn locate(builder: &mut Builder<'_>, shape: Shape) {
     );
 }
 
-/// Combines each lane's total across the team, four lanes to a barrier.
-fn team_totals(builder: &mut Builder<'_>, shape: Shape, dtype: DType) -> Vec<String> {
+/// Combines each lane's total across the segment, four lanes to a barrier.
+fn segment_totals(builder: &mut Builder<'_>, shape: Shape, dtype: DType) -> Vec<String> {
     let kind = value_type(dtype);
-    let team = match shape.direction {
-        Direction::Rows => "thread, 1u, p.team".into(),
+    let segment_size = match shape.direction {
+        Direction::Rows => "thread, 1u, p.segment_size".into(),
         Direction::Columns => format!("thread, p.width, {THREADS}u"),
     };
     if shape.kept_lanes == 1 {
-        declare_team_reduction(builder, "team_total", kind, "combine");
-        return vec![builder.local(format_args!("team_total(total0, {team})"))];
+        declare_segmented_reduction(builder, "segment_total", kind, "combine");
+        return vec![builder.local(format_args!("segment_total(total0, {segment_size})"))];
     }
     let (kind, components) = (format!("vec4<{kind}>"), ["x", "y", "z", "w"]);
     let combined = components.map(|c| format!("combine(a.{c}, b.{c})")).join(", ");
     builder.declare(format_args!(
         "fn combine4(a: {kind}, b: {kind}) -> {kind} {{ return vec4({combined}); }}"
     ));
-    declare_team_reduction(builder, "team_total", &kind, "combine4");
+    declare_segmented_reduction(builder, "segment_total", &kind, "combine4");
     let mut totals = Vec::new();
     for first in (0..shape.kept_lanes).step_by(4) {
         let lanes = [0, 1, 2, 3].map(|lane| format!("total{}", first + lane)).join(", ");
-        let total = builder.local(format_args!("team_total(vec4({lanes}), {team})"));
+        let total = builder.local(format_args!("segment_total(vec4({lanes}), {segment_size})"));
         totals.extend(components.map(|c| format!("{total}.{c}")));
     }
     totals

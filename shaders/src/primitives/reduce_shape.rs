@@ -57,7 +57,7 @@ pub(super) struct Shape {
     pub kept_lanes: usize,
     pub reduced_lanes: usize,
     /// Invocations of a workgroup that share an output, a power of two.
-    pub team: u64,
+    pub segment_size: u64,
     pub unroll: u64,
     /// Workgroups that cover the outputs once.
     pub blocks: u64,
@@ -86,17 +86,20 @@ impl Shape {
         let units = u64::from(target.compute_units.unwrap_or(USUAL_COMPUTE_UNITS).max(1));
 
         // Eight neighbours along a row, or 32 across columns, keep each load contiguous.
-        let (mut team, least_team) = match direction {
+        let (mut segment_size, least_segment_size) = match direction {
             Direction::Rows => (THREADS, 8),
             Direction::Columns => (THREADS / slots.min(32).next_power_of_two(), 1),
         };
-        team = team.min(steps.next_power_of_two());
-        while team > least_team && steps < team * 8 && slots * team / 2 >= units * 2048 {
-            team /= 2;
+        segment_size = segment_size.min(steps.next_power_of_two());
+        while segment_size > least_segment_size
+            && steps < segment_size * 8
+            && slots * segment_size / 2 >= units * 2048
+        {
+            segment_size /= 2;
         }
-        let blocks = slots.div_ceil(THREADS / team);
+        let blocks = slots.div_ceil(THREADS / segment_size);
 
-        let each = steps.div_ceil(team);
+        let each = steps.div_ceil(segment_size);
         let idle = blocks < units * 16 && each > 32 && space.count(0..space.rank()) > SMALL;
         let wanted = if idle { (units * 64).div_ceil(blocks).min(each / 16) } else { 1 };
         let unroll = match (each, lanes) {
@@ -105,8 +108,8 @@ impl Shape {
             _ => VECTOR_UNROLL,
         };
         let each = each.div_ceil(wanted).next_multiple_of(unroll).min(MOST_STEPS);
-        let parts = steps.div_ceil(each * team);
-        let span = each * team * reduced_lanes as u64;
-        Self { direction, kept_lanes, reduced_lanes, team, unroll, blocks, parts, span }
+        let parts = steps.div_ceil(each * segment_size);
+        let span = each * segment_size * reduced_lanes as u64;
+        Self { direction, kept_lanes, reduced_lanes, segment_size, unroll, blocks, parts, span }
     }
 }

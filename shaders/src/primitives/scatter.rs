@@ -13,7 +13,7 @@ use registry_core::{DeviceError, Faults, OpSpec, UpdateMode};
 
 use super::indirect::{DESTINATION, Rule, SOURCE, indices_along, sum_bits};
 use crate::codegen::{Builder, THREADS, Walk, bits_type, emit};
-use crate::schedule::Schedule;
+use crate::recorder::Recorder;
 use crate::space::{Space, View};
 use crate::{Binding, Resource};
 
@@ -28,12 +28,12 @@ const BLOCK: u64 = 64;
 const ENTRY_BYTES: u64 = 8;
 
 pub(super) fn plan(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     op: &OpSpec,
     mode: UpdateMode,
     axis: usize,
 ) -> Result<(), DeviceError> {
-    let (values, output, target) = (&op.inputs[1], &op.outputs[0], schedule.target);
+    let (values, output, target) = (&op.inputs[1], &op.outputs[0], recorder.target);
     let mut destination = View::of(Resource::Output(0), output);
     let stride = std::mem::take(&mut destination.strides[axis]);
     let mut space =
@@ -56,27 +56,27 @@ pub(super) fn plan(
         }
     };
     space.for_each_window(cut, |space| {
-        let sorted = sort(schedule, &space, rule)?;
+        let sorted = sort(recorder, &space, rule)?;
         match mode {
-            UpdateMode::Set => set(schedule, &space, sorted)?,
-            UpdateMode::Add => add(schedule, &space, sorted)?,
+            UpdateMode::Set => set(recorder, &space, sorted)?,
+            UpdateMode::Add => add(recorder, &space, sorted)?,
         }
-        schedule.release(sorted.resource);
+        recorder.release(sorted.resource);
         Ok(())
     })
 }
 
-fn scratch(schedule: &mut Schedule<'_>, bytes: u64) -> Binding {
-    Binding { resource: schedule.scratch(bytes), offset: 0, size: bytes }
+fn scratch(recorder: &mut Recorder<'_>, bytes: u64) -> Binding {
+    Binding { resource: recorder.scratch(bytes), offset: 0, size: bytes }
 }
 
 /// A bitonic sort. Entries that this window doesn't write go last, with the padding.
-fn sort(schedule: &mut Schedule<'_>, space: &Space, rule: Rule) -> Result<Binding, DeviceError> {
+fn sort(recorder: &mut Recorder<'_>, space: &Space, rule: Rule) -> Result<Binding, DeviceError> {
     let length = space.shape[ENTRIES].next_power_of_two().max(2);
-    let sorted = scratch(schedule, length * ENTRY_BYTES);
+    let sorted = scratch(recorder, length * ENTRY_BYTES);
     let groups = length.div_ceil(TILE);
     let start = |label, run: u64| {
-        let mut builder = Builder::new(label, schedule.target);
+        let mut builder = Builder::new(label, recorder.target);
         builder.bind("entries", "vec2<u32>", sorted, true);
         builder.param("length", length);
         builder.param("run", run);
@@ -112,7 +112,7 @@ fn sort(schedule: &mut Schedule<'_>, space: &Space, rule: Rule) -> Result<Bindin
         emit!(builder, "sort_tile(group, thread, p.run);");
         passes.push(builder);
     }
-    passes.into_iter().try_for_each(|builder| builder.launch(schedule, groups))?;
+    passes.into_iter().try_for_each(|builder| builder.launch(recorder, groups))?;
     Ok(sorted)
 }
 
@@ -128,8 +128,8 @@ fn locate(builder: &mut Builder<'_>, space: &Space, sorted: Binding, count: u64)
     columns
 }
 
-fn set(schedule: &mut Schedule<'_>, space: &Space, sorted: Binding) -> Result<(), DeviceError> {
-    let mut builder = Builder::new("scatter_set", schedule.target);
+fn set(recorder: &mut Recorder<'_>, space: &Space, sorted: Binding) -> Result<(), DeviceError> {
+    let mut builder = Builder::new("scatter_set", recorder.target);
     let count = space.shape[ENTRIES];
     let columns = locate(&mut builder, space, sorted, count);
     let output = columns.bind(&mut builder, "out", (&space.views[DESTINATION], &space.shape), true);
@@ -142,23 +142,23 @@ fn set(schedule: &mut Schedule<'_>, space: &Space, sorted: Binding) -> Result<()
     let bits = cursor.load(&mut builder, &values, &base);
     let base = format!("{} + own.y * {}", output.origin, output.stride(&mut builder, 0));
     cursor.store(&mut builder, &output, &base, &bits);
-    builder.launch(schedule, (count * columns.count).div_ceil(THREADS))
+    builder.launch(recorder, (count * columns.count).div_ceil(THREADS))
 }
 
-fn add(schedule: &mut Schedule<'_>, space: &Space, sorted: Binding) -> Result<(), DeviceError> {
+fn add(recorder: &mut Recorder<'_>, space: &Space, sorted: Binding) -> Result<(), DeviceError> {
     let dtype = space.views[DESTINATION].dtype;
     let kind = bits_type(dtype);
     let (mut count, mut pitch, mut back) = (space.shape[ENTRIES], 1, 0);
     let mut carried: Option<Binding> = None;
     loop {
-        let mut builder = Builder::new("scatter_add", schedule.target);
+        let mut builder = Builder::new("scatter_add", recorder.target);
         let columns = locate(&mut builder, space, sorted, count);
         let view = |index: usize| (&space.views[index], &space.shape[..]);
         let output = columns.bind(&mut builder, "out", view(DESTINATION), true);
         // Carries are for the blocks after the first, but a binding can't be empty.
         let blocks = count.div_ceil(BLOCK);
         let rows = if blocks > 1 { blocks * columns.count } else { 1 };
-        let carries = scratch(schedule, rows * dtype.size() as u64);
+        let carries = scratch(recorder, rows * dtype.size() as u64);
         builder.bind("carries", kind, carries, true);
         builder.param("pitch", pitch);
         builder.param("back", back);
@@ -189,13 +189,13 @@ fn add(schedule: &mut Schedule<'_>, space: &Space, sorted: Binding) -> Result<()
         let base = format!("{} + key * {}", output.origin, output.stride(&mut builder, 0));
         let old = cursor.load(&mut builder, &output, &base);
         cursor.store(&mut builder, &output, &base, &[sum_bits(dtype, &old[0], "total")]);
-        builder.launch(schedule, (count * columns.count).div_ceil(THREADS))?;
+        builder.launch(recorder, (count * columns.count).div_ceil(THREADS))?;
 
         if let Some(spent) = carried.replace(carries) {
-            schedule.release(spent.resource);
+            recorder.release(spent.resource);
         }
         if blocks == 1 {
-            schedule.release(carries.resource);
+            recorder.release(carries.resource);
             return Ok(());
         }
         (count, pitch, back) = (blocks, pitch * BLOCK, back + pitch);

@@ -10,7 +10,7 @@ use crate::Target;
 use crate::codegen::{
     Builder, Formula, Operand, THREADS, Walk, bits_type, emit, lanes_for, to_bits,
 };
-use crate::schedule::Schedule;
+use crate::recorder::Recorder;
 use crate::space::Space;
 
 /// With a shorter side most of a tile would be idle, and the cache covers strided reads anyway.
@@ -53,7 +53,7 @@ impl Tiling {
 
     pub fn launch(
         &self,
-        schedule: &mut Schedule<'_>,
+        recorder: &mut Recorder<'_>,
         formula: &Formula,
         mut space: Space,
     ) -> Result<(), DeviceError> {
@@ -72,7 +72,7 @@ impl Tiling {
         let rows = walk("row", row_axis, 1);
         let columns = walk("column", row_axis + 1, vectors(row_axis + 1, &[0]));
 
-        let mut builder = Builder::new("map_transposed", schedule.target);
+        let mut builder = Builder::new("map_transposed", recorder.target);
         let walk_of = |view| if self.tiled.contains(&view) { &read_rows } else { &columns };
         let (output, inputs) = map::bind(&mut builder, &space, walk_of);
         formula.declare(&mut builder)?;
@@ -123,7 +123,7 @@ impl Tiling {
         let base = row_start(&mut builder, &output);
         column.store(&mut builder, &output, &base, &bits);
         emit!(builder, "}} }}");
-        builder.launch(schedule, batches.count * tiles_down * tiles_across)
+        builder.launch(recorder, batches.count * tiles_down * tiles_across)
     }
 
     /// Copies this workgroup's square of `input` to its tile, with every load before any store.

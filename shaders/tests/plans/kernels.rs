@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use registry_core::{Attr, DType, OpSpec, OperandSpec};
-use registry_shaders::{Plan, Target, plan};
+use registry_shaders::{LaunchList, Target, plan};
 
 const TARGET: Target = Target::cuda(90, 132);
 
@@ -31,7 +31,7 @@ fn attention(m: usize, n: usize) -> OpSpec {
         .with("scale", Attr::Float(0.125))
 }
 
-fn planned(op: &OpSpec) -> Plan {
+fn planned(op: &OpSpec) -> LaunchList {
     plan(op, &TARGET).unwrap()
 }
 

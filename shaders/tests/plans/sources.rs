@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use registry_core::expr::{Expr, Node, Unary};
 use registry_core::{DType, DeviceError, Faults, OpSpec, OperandSpec, Primitive, Reducer};
-use registry_shaders::{Launch, Plan, Resource, Target, plan, samples};
+use registry_shaders::{Launch, LaunchList, Resource, Target, plan, samples};
 
 const WIDE_BASELINE: Target = Target { f64: true, i64: true, ..Target::BASELINE };
 
@@ -35,7 +35,7 @@ fn transposed(rows: usize, columns: usize) -> OperandSpec {
     operand
 }
 
-fn assert_within_limits(op: &OpSpec, plan: &Plan, target: &Target) {
+fn assert_within_limits(op: &OpSpec, plan: &LaunchList, target: &Target) {
     let bytes = |operand: &OperandSpec| (operand.buffer_len * operand.dtype.size()) as u64;
     for launch in &plan.launches {
         assert!((0..3).all(|i| (1..=target.max_workgroups[i]).contains(&launch.workgroups[i])));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use registry_core::{DeviceError, OpSpec};
-use registry_shaders::{Launch, Plan, Source, Target};
+use registry_shaders::{Launch, LaunchList, Source, Target};
 use registry_wgsl_ptx::{Arg, Options};
 
 use super::cache::Cache;
@@ -86,7 +86,7 @@ impl Compiler {
     fn planned(
         &self,
         queue: &Arc<Queue>,
-        plan: Plan,
+        plan: LaunchList,
         custom_entry: Option<String>,
     ) -> Result<Program, DeviceError> {
         let mut calls = Vec::new();

@@ -3,17 +3,17 @@
 use registry_core::{DType, DeviceError, OpSpec};
 
 use super::floats::{Floats, bind_items, packs};
-use super::template::Kernel;
+use super::kernel::Kernel;
 use super::{compute_units, spec, threads_up_to};
-use crate::codegen::{THREADS, declare_team_reduction};
-use crate::schedule::Schedule;
+use crate::codegen::{THREADS, declare_segmented_reduction};
+use crate::recorder::Recorder;
 use crate::space::{Space, View};
 use crate::{Binding, Resource, Target};
 
 const X: usize = 0;
 const OUT: usize = 1;
 
-/// Quads that an invocation has in flight.
+/// Vectors that an invocation has in flight.
 const TURNS: u64 = 4;
 /// The workgroup size for rows that would take one of the usual size several trips.
 const LONG_THREADS: u64 = 1024;
@@ -26,7 +26,7 @@ const LEAST_ADJACENT_ROWS: u64 = 16;
 
 const CANDIDATE_BYTES: u64 = 8;
 
-pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), DeviceError> {
+pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), DeviceError> {
     op.only_attrs(&["axis"])?;
     let ([x], out) = spec::operands(op)?;
     let axis = spec::axis(op, x.shape.len())?;
@@ -38,33 +38,33 @@ pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), Devic
     let mut space = Space::new(&x.shape, vec![View::of(Resource::Input(0), x), indices]);
     space.move_axis(axis, kept.len());
     let axis = space.coalesce(0..kept.len());
-    for space in spec::windows(op, space, axis..axis + 1, schedule.target)? {
-        search(schedule, &space)?;
+    for space in spec::windows(op, space, axis..axis + 1, recorder.target)? {
+        search(recorder, &space)?;
     }
     Ok(())
 }
 
-fn search(schedule: &mut Schedule<'_>, space: &Space) -> Result<(), DeviceError> {
-    let (target, axis) = (schedule.target, space.rank() - 1);
+fn search(recorder: &mut Recorder<'_>, space: &Space) -> Result<(), DeviceError> {
+    let (target, axis) = (recorder.target, space.rank() - 1);
     let (rows, length) = (space.count(0..axis), space.shape[axis]);
     let step = |axis: usize| space.views[X].strides[axis].unsigned_abs();
     let adjacent = space.shape[axis - 1] >= LEAST_ADJACENT_ROWS && step(axis - 1) < step(axis);
     let covering = if adjacent { 1 } else { length.div_ceil(4 * TURNS).next_power_of_two() };
     let wanted = if covering > LONG_THREADS { LONG_THREADS } else { THREADS };
     let threads = threads_up_to(wanted, CANDIDATE_BYTES, target);
-    let team = covering.min(threads);
+    let segment_size = covering.min(threads);
 
-    let chunk = 4 * TURNS * team;
-    let filling = (compute_units(target) * THREADS_PER_UNIT).div_ceil(rows * team);
+    let chunk = 4 * TURNS * segment_size;
+    let filling = (compute_units(target) * THREADS_PER_UNIT).div_ceil(rows * segment_size);
     let most_parts = filling.min(target.window_bytes() / (rows * CANDIDATE_BYTES)).max(1);
     let part_length =
         length.div_ceil(most_parts).next_multiple_of(chunk).max(LEAST_PART_TRIPS * chunk);
     let parts = length.div_ceil(part_length);
     let size = rows * parts * CANDIDATE_BYTES;
-    let scratch = (parts > 1).then(|| schedule.scratch(size));
+    let scratch = (parts > 1).then(|| recorder.scratch(size));
     let candidates = scratch.map(|resource| Binding { resource, offset: 0, size });
 
-    let mut kernel = new_kernel("argmax", threads, team, (rows, parts), target);
+    let mut kernel = new_kernel("argmax", threads, segment_size, (rows, parts), target);
     let packed = packs(space, X, axis);
     Floats { space, view: X, leading: axis, axis, packed }.input(&mut kernel, "x");
     match candidates {
@@ -81,31 +81,31 @@ fn search(schedule: &mut Schedule<'_>, space: &Space) -> Result<(), DeviceError>
     kernel.flag("PACKED", packed);
     kernel.constant("TURNS", TURNS);
     kernel.params([("length", length), ("part_length", part_length)]);
-    kernel.include(include_str!("search.wgsl"));
-    kernel.launch(schedule, rows.div_ceil(threads / team) * parts)?;
+    kernel.include("argmax/search.wgsl");
+    kernel.launch(recorder, rows.div_ceil(threads / segment_size) * parts)?;
 
     let Some(candidates) = candidates else { return Ok(()) };
-    let team = parts.next_power_of_two().min(THREADS);
-    let mut kernel = new_kernel("argmax_of_parts", THREADS, team, (rows, parts), target);
+    let segment_size = parts.next_power_of_two().min(THREADS);
+    let mut kernel = new_kernel("argmax_of_parts", THREADS, segment_size, (rows, parts), target);
     kernel.builder.bind("candidates", "Candidate", candidates, false);
     report_indices(&mut kernel, space);
-    kernel.include(include_str!("parts.wgsl"));
-    kernel.launch(schedule, rows.div_ceil(THREADS / team))?;
-    schedule.release(candidates.resource);
+    kernel.include("argmax/parts.wgsl");
+    kernel.launch(recorder, rows.div_ceil(THREADS / segment_size))?;
+    recorder.release(candidates.resource);
     Ok(())
 }
 
 fn new_kernel<'a>(
     label: &'static str,
     threads: u64,
-    team: u64,
+    segment_size: u64,
     (rows, parts): (u64, u64),
     target: &'a Target,
 ) -> Kernel<'a> {
     let mut kernel = Kernel::new(label, threads, target);
-    kernel.params([("team", team), ("rows", rows), ("parts", parts)]);
-    declare_team_reduction(&mut kernel.builder, "team_best", "Candidate", "better");
-    kernel.include(include_str!("candidate.wgsl"));
+    kernel.params([("segment_size", segment_size), ("rows", rows), ("parts", parts)]);
+    declare_segmented_reduction(&mut kernel.builder, "segment_best", "Candidate", "better");
+    kernel.include("argmax/candidate.wgsl");
     kernel
 }
 

@@ -1,12 +1,12 @@
-// An invocation makes one quad of the output, from each part's mean, greatest score and weight.
+// An invocation makes one vector of the output, from each part's mean, greatest score and weight.
 
 fn run(group: u32, thread: u32) {
-    let quads = (p.e + 3u) / 4u;
-    let query = (group * THREADS + thread) / quads;
+    let vectors = (p.e + 3u) / 4u;
+    let query = (group * THREADS + thread) / vectors;
     if query >= p.queries {
         return;
     }
-    let columns = quad_indices(0u, (group * THREADS + thread) % quads, quads, PACKED);
+    let columns = vector_indices(0u, (group * THREADS + thread) % vectors, vectors, PACKED);
 
     var top = LOWEST;
     for (var part = 0u; part < p.parts; part++) {
@@ -17,7 +17,7 @@ fn run(group: u32, thread: u32) {
     for (var part = 0u; part < p.parts; part++) {
         let own = part_weights[query * p.parts + part];
         let share = own.y * decay(own.x, top);
-        let mean = means_quad(means_start(query) + part * p.e, confine(columns, p.e, PACKED));
+        let mean = means_load(means_start(query) + part * p.e, confine(columns, p.e, PACKED));
         weight += share;
         sum = fma(mean, vec4(share), sum);
     }

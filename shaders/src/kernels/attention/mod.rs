@@ -9,10 +9,10 @@ mod tiled;
 use registry_core::{Attr, DType, DeviceError, Faults, OpSpec, OperandSpec};
 
 use super::floats::{Floats, bind_items};
+use super::kernel::Kernel;
 use super::spec;
-use super::template::Kernel;
 use crate::Resource;
-use crate::schedule::Schedule;
+use crate::recorder::Recorder;
 use crate::space::{Space, View};
 
 const Q: usize = 0;
@@ -33,7 +33,7 @@ struct Attention {
     kv_len: Option<View>,
 }
 
-pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), DeviceError> {
+pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), DeviceError> {
     op.only_attrs(&["scale", "causal", "mask", "kv_len"])?;
     let Some(scale) = op.float("scale") else {
         return spec::decline(op, "a `scale` that isn't a number");
@@ -48,12 +48,12 @@ pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), Devic
     let space = space_of(op)?;
     let m_axis = space.rank() - 4;
     let causal_queries = op.flag("causal").then_some(space.shape[m_axis]);
-    for space in spec::windows(op, space, m_axis + 1..m_axis + 3, schedule.target)? {
+    for space in spec::windows(op, space, m_axis + 1..m_axis + 3, recorder.target)? {
         let attention =
             Attention { space, scale: scale as f32, causal_queries, kv_len: kv_len.clone() };
-        match tiled::depth_for(&attention, schedule.target) {
-            Some(depth) => tiled::plan(schedule, &attention, depth)?,
-            None => single::plan(schedule, attention)?,
+        match tiled::depth_for(&attention, recorder.target) {
+            Some(depth) => tiled::plan(recorder, &attention, depth)?,
+            None => single::plan(recorder, attention)?,
         }
     }
     Ok(())
@@ -138,16 +138,16 @@ impl Attention {
         kernel.params([("causal_queries", remaining), ("scale", self.scale.to_bits().into())]);
         self.declare_mask(kernel);
         self.declare_length(kernel);
-        kernel.include(include_str!("scores.wgsl"));
+        kernel.include("attention/scores.wgsl");
     }
 
     fn declare_mask(&self, kernel: &mut Kernel<'_>) {
         let [m_axis, n_axis, ..] = self.axes();
-        let quad = "mask_quad(mask_start(head) + query * p.mask_row, keys)";
+        let vector = "mask_load(mask_start(head) + query * p.mask_row, keys)";
         let masked = match self.space.views.get(MASK).map(|mask| mask.dtype) {
             None => "scores".into(),
-            Some(DType::Bool) => format!("hide(scores, {quad} != vec4(0.0))"),
-            Some(_) => format!("opaque_quad(scores + {quad})"),
+            Some(DType::Bool) => format!("hide(scores, {vector} != vec4(0.0))"),
+            Some(_) => format!("opaque_vector(scores + {vector})"),
         };
         if self.space.views.len() > MASK {
             let mask = self.floats(MASK, n_axis, false);

@@ -3,11 +3,11 @@
 use registry_core::DeviceError;
 
 use super::{Attention, K, OUT, Q, V};
-use crate::codegen::{THREADS, declare_team_reduction};
+use crate::codegen::{THREADS, declare_segmented_reduction};
 use crate::kernels::floats::{Floats, dense_view, packs};
-use crate::kernels::template::Kernel;
+use crate::kernels::kernel::Kernel;
 use crate::kernels::{compute_units, threads_up_to};
-use crate::schedule::Schedule;
+use crate::recorder::Recorder;
 use crate::space::Space;
 use crate::{Binding, Target};
 
@@ -16,7 +16,7 @@ const LONG_THREADS: u64 = 512;
 const SHORT_THREADS: u64 = 128;
 const FEW_KEYS: u64 = 64;
 /// The least and most invocations that share a key.
-const TEAMS: [u64; 2] = [8, 32];
+const SEGMENTS: [u64; 2] = [8, 32];
 /// The keys are split to make this many workgroups to a compute unit.
 const GROUPS_PER_UNIT: u64 = 4;
 /// A cache of up to this many keys takes one launch.
@@ -24,7 +24,7 @@ const MOST_UNSPLIT_KEYS: u64 = 1024;
 const LEAST_PART_KEYS: u64 = 256;
 const MOST_PARTS: u64 = 64;
 
-/// The workgroup memory of an invocation: its sums, its share of the weights, and `team_sum`'s.
+/// The workgroup memory of an invocation: its sums, its share of the weights, and `segment_sum`'s.
 const THREAD_BYTES: u64 = 16 + 1 + 16;
 
 fn parts_for(attention: &Attention, groups: u64, target: &Target) -> u64 {
@@ -37,24 +37,24 @@ fn parts_for(attention: &Attention, groups: u64, target: &Target) -> u64 {
     wanted.min(room).min(n / LEAST_PART_KEYS).clamp(1, MOST_PARTS)
 }
 
-pub(super) fn plan(schedule: &mut Schedule<'_>, attention: Attention) -> Result<(), DeviceError> {
+pub(super) fn plan(recorder: &mut Recorder<'_>, attention: Attention) -> Result<(), DeviceError> {
     let ([m_axis, n_axis, d_axis, e_axis], [m, n, d, e]) = (attention.axes(), attention.sizes());
     let wanted = if n <= FEW_KEYS { SHORT_THREADS } else { LONG_THREADS };
-    let threads = threads_up_to(wanted, THREAD_BYTES, schedule.target);
-    let team = d.max(e).div_ceil(4).next_power_of_two().clamp(TEAMS[0], TEAMS[1]);
-    let (queries, slices) = (attention.heads() * m, e.div_ceil(4 * team));
-    let parts = parts_for(&attention, queries * slices, schedule.target);
+    let threads = threads_up_to(wanted, THREAD_BYTES, recorder.target);
+    let segment_size = d.max(e).div_ceil(4).next_power_of_two().clamp(SEGMENTS[0], SEGMENTS[1]);
+    let (queries, slices) = (attention.heads() * m, e.div_ceil(4 * segment_size));
+    let parts = parts_for(&attention, queries * slices, recorder.target);
 
     // What this launch writes, with the parts in place of the keys.
     let out = attention.space.views[OUT].clone();
     let mut results = Space { shape: attention.space.shape.clone(), views: vec![out] };
     (results.shape[n_axis], results.shape[d_axis]) = (parts, 1);
-    let mut kernel = Kernel::new("attention_single", threads, schedule.target);
+    let mut kernel = Kernel::new("attention_single", threads, recorder.target);
     let weights = (parts > 1).then(|| {
-        let means = schedule.scratch(4 * queries * parts * e);
+        let means = recorder.scratch(4 * queries * parts * e);
         results.views.insert(0, dense_view(means, &results.shape, &[d_axis]));
         let size = 8 * queries * parts;
-        Binding { resource: schedule.scratch(size), offset: 0, size }
+        Binding { resource: recorder.scratch(size), offset: 0, size }
     });
     if let Some(weights) = weights {
         kernel.builder.bind("part_weights", "vec2<f32>", weights, true);
@@ -82,18 +82,18 @@ pub(super) fn plan(schedule: &mut Schedule<'_>, attention: Attention) -> Result<
     attention.declare(&mut kernel);
     kernel.flag("KEYS_PACKED", keys_packed);
     kernel.flag("VALUES_PACKED", values_packed);
-    kernel.constant("TEAM", team);
+    kernel.constant("SEGMENT_SIZE", segment_size);
     kernel.params([("parts", parts), ("slices", slices)]);
-    declare_team_reduction(&mut kernel.builder, "team_sum", "vec4<f32>", "add_quads");
-    kernel.include(include_str!("mean.wgsl"));
-    kernel.include(include_str!("single.wgsl"));
-    kernel.launch(schedule, queries * slices * parts)?;
-    weights.map_or(Ok(()), |weights| merge_parts(schedule, &results, weights))
+    declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
+    kernel.include("attention/mean.wgsl");
+    kernel.include("attention/single.wgsl");
+    kernel.launch(recorder, queries * slices * parts)?;
+    weights.map_or(Ok(()), |weights| merge_parts(recorder, &results, weights))
 }
 
 /// Combines the parts' means, which are the first view of `results`, into the second.
 fn merge_parts(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     results: &Space,
     weights: Binding,
 ) -> Result<(), DeviceError> {
@@ -102,17 +102,17 @@ fn merge_parts(
     let packed = packs(results, 0, axis) && packs(results, 1, axis);
     let floats = |view| Floats { space: results, view, leading: part_axis, axis, packed };
 
-    let mut kernel = Kernel::new("attention_merge_parts", THREADS, schedule.target);
+    let mut kernel = Kernel::new("attention_merge_parts", THREADS, recorder.target);
     kernel.builder.bind("part_weights", "vec2<f32>", weights, false);
     floats(0).input(&mut kernel, "means");
     floats(1).output(&mut kernel, "out");
     kernel.flag("PACKED", packed);
     kernel.params([("queries", queries), ("e", e), ("parts", results.shape[part_axis])]);
-    kernel.include(include_str!("mean.wgsl"));
-    kernel.include(include_str!("merge_parts.wgsl"));
-    kernel.launch(schedule, (queries * e.div_ceil(4)).div_ceil(THREADS))?;
+    kernel.include("attention/mean.wgsl");
+    kernel.include("attention/merge_parts.wgsl");
+    kernel.launch(recorder, (queries * e.div_ceil(4)).div_ceil(THREADS))?;
     for scratch in results.views[0].resource.into_iter().chain([weights.resource]) {
-        schedule.release(scratch);
+        recorder.release(scratch);
     }
     Ok(())
 }

@@ -1,24 +1,24 @@
-// One query, one part of its keys, and one slice of the output, `TEAM` quads wide. Each team takes
-// four keys at a time and keeps its own sums, so the teams meet only at the end.
+// One query, one part of its keys, and one slice of the output, `SEGMENT_SIZE` vectors wide. Each segment takes
+// four keys at a time and keeps its own sums, so the segments meet only at the end.
 
-const TEAMS = THREADS / TEAM;
+const SEGMENTS = THREADS / SEGMENT_SIZE;
 
-// Each team's greatest score and sum of weights.
-var<workgroup> team_weights: array<vec2<f32>, TEAMS>;
-var<workgroup> team_values: array<vec4<f32>, THREADS>;
+// Each segment's greatest score and sum of weights.
+var<workgroup> segment_weights: array<vec2<f32>, SEGMENTS>;
+var<workgroup> segment_values: array<vec4<f32>, THREADS>;
 
 fn dot_products(q_at: u32, k_at: vec4<u32>, thread: u32) -> vec4<f32> {
     var dots = vec4(0.0);
-    for (var turn = 0u; turn * 4u * TEAM < p.d; turn++) {
-        let steps = quad_indices(turn, thread % TEAM, TEAM, KEYS_PACKED);
+    for (var turn = 0u; turn * 4u * SEGMENT_SIZE < p.d; turn++) {
+        let steps = vector_indices(turn, thread % SEGMENT_SIZE, SEGMENT_SIZE, KEYS_PACKED);
         let safe_steps = confine(steps, p.d, KEYS_PACKED);
-        let q = q_quad(q_at, safe_steps);
-        for (var lane = 0u; lane < 4u; lane++) {
-            let products = q * k_quad(k_at[lane], safe_steps);
-            dots[lane] += quad_sum(or_zero(products, before(steps, p.d, KEYS_PACKED)));
-        }
+        let q = q_load(q_at, safe_steps);
+        #filter unroll("lane", 4)
+            let products = q * k_load(k_at[lane], safe_steps);
+            dots[lane] += horizontal_sum(or_zero(products, before(steps, p.d, KEYS_PACKED)));
+        #endfilter
     }
-    return team_sum(dots, thread, 1u, TEAM);
+    return segment_sum(dots, thread, 1u, SEGMENT_SIZE);
 }
 
 fn run(group: u32, thread: u32) {
@@ -27,7 +27,7 @@ fn run(group: u32, thread: u32) {
     let item = group / p.parts / p.slices;
     let head = item / p.m;
     let query = item % p.m;
-    let columns = quad_indices(slice, thread % TEAM, TEAM, VALUES_PACKED);
+    let columns = vector_indices(slice, thread % SEGMENT_SIZE, SEGMENT_SIZE, VALUES_PACKED);
     let safe_columns = confine(columns, p.e, VALUES_PACKED);
     let q_at = q_start(head) + query * p.q_row;
     let k_at = k_start(head);
@@ -41,44 +41,44 @@ fn run(group: u32, thread: u32) {
     var top = LOWEST;
     var weight = 0.0;
     var sum = vec4(0.0);
-    for (var first = part * part_length; first < end; first += 4u * TEAMS) {
-        let keys = first + quad_indices(0u, thread / TEAM, TEAMS, false);
+    for (var first = part * part_length; first < end; first += 4u * SEGMENTS) {
+        let keys = first + vector_indices(0u, thread / SEGMENT_SIZE, SEGMENTS, false);
         let safe_keys = confine(keys, end, false);
         var values: array<vec4<f32>, 4>;
-        for (var lane = 0u; lane < 4u; lane++) {
-            values[lane] = v_quad(v_at + safe_keys[lane] * p.v_row, safe_columns);
-        }
+        #filter unroll("lane", 4)
+            values[lane] = v_load(v_at + safe_keys[lane] * p.v_row, safe_columns);
+        #endfilter
         let dots = dot_products(q_at, k_at + safe_keys * p.k_row, thread);
         let scores = scores_of(dots, head, query, keys, end);
 
-        let new_top = max(top, quad_max(scores));
-        let weights = decay_quad(scores, vec4(new_top));
+        let new_top = max(top, horizontal_max(scores));
+        let weights = decay_vector(scores, vec4(new_top));
         let shrink = decay(top, new_top);
         top = new_top;
-        weight = fma(weight, shrink, quad_sum(weights));
+        weight = fma(weight, shrink, horizontal_sum(weights));
         sum *= shrink;
-        for (var lane = 0u; lane < 4u; lane++) {
+        #filter unroll("lane", 4)
             sum = select(sum, fma(vec4(weights[lane]), values[lane], sum), keys[lane] < end);
-        }
+        #endfilter
     }
 
-    if thread % TEAM == 0u {
-        team_weights[thread / TEAM] = vec2(top, weight);
+    if thread % SEGMENT_SIZE == 0u {
+        segment_weights[thread / SEGMENT_SIZE] = vec2(top, weight);
     }
-    team_values[thread] = sum;
+    segment_values[thread] = sum;
     workgroupBarrier();
-    if thread >= TEAM {
+    if thread >= SEGMENT_SIZE {
         return;
     }
-    for (var team = 1u; team < TEAMS; team++) {
-        top = max(top, team_weights[team].x);
+    for (var segment = 1u; segment < SEGMENTS; segment++) {
+        top = max(top, segment_weights[segment].x);
     }
     weight = 0.0;
     sum = vec4(0.0);
-    for (var team = 0u; team < TEAMS; team++) {
-        let shrink = decay(team_weights[team].x, top);
-        weight = fma(team_weights[team].y, shrink, weight);
-        sum = fma(team_values[team * TEAM + thread], vec4(shrink), sum);
+    for (var segment = 0u; segment < SEGMENTS; segment++) {
+        let shrink = decay(segment_weights[segment].x, top);
+        weight = fma(segment_weights[segment].y, shrink, weight);
+        sum = fma(segment_values[segment * SEGMENT_SIZE + thread], vec4(shrink), sum);
     }
     let start = out_start(head) + query * p.out_row + part * p.out_part;
     out_put(start, columns, weighted_mean(sum, weight), p.e);

@@ -4,18 +4,18 @@ use registry_core::DeviceError;
 
 use super::{Attention, K, OUT, Q, V};
 use crate::Target;
-use crate::codegen::declare_team_reduction;
+use crate::codegen::declare_segmented_reduction;
 use crate::kernels::floats::packs;
-use crate::kernels::template::Kernel;
-use crate::schedule::Schedule;
+use crate::kernels::kernel::Kernel;
+use crate::recorder::Recorder;
 
 /// With fewer queries than this to a head, most of a tile would be idle.
 const LEAST_QUERIES: u64 = 16;
 /// The steps in workgroup memory at once. The first that fits is taken.
 const DEPTHS: [u64; 2] = [32, 16];
-/// The most quads across an invocation's block of the output. A wider head is cut into slices, each
+/// The most vectors across an invocation's block of the output. A wider head is cut into slices, each
 /// of which computes the scores again.
-const MOST_VALUE_QUADS: u64 = 2;
+const MOST_VALUE_VECTORS: u64 = 2;
 
 /// The queries in a tile and the keys in a block, and the workgroup size. `tiled.wgsl` fixes both.
 const SIDE: u64 = 64;
@@ -29,16 +29,16 @@ pub(super) fn depth_for(attention: &Attention, target: &Target) -> Option<u64> {
 }
 
 pub(super) fn plan(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     attention: &Attention,
     depth: u64,
 ) -> Result<(), DeviceError> {
     let ([m_axis, n_axis, d_axis, e_axis], [m, _, _, e]) = (attention.axes(), attention.sizes());
-    let value_quads = e.div_ceil(SIDE).min(MOST_VALUE_QUADS);
-    let (tiles, slices) = (m.div_ceil(SIDE), e.div_ceil(SIDE * value_quads));
+    let value_vectors = e.div_ceil(SIDE).min(MOST_VALUE_VECTORS);
+    let (tiles, slices) = (m.div_ceil(SIDE), e.div_ceil(SIDE * value_vectors));
     let packed = packs(&attention.space, V, e_axis);
 
-    let mut kernel = Kernel::new("attention_tiled", THREADS, schedule.target);
+    let mut kernel = Kernel::new("attention_tiled", THREADS, recorder.target);
     let inputs = [
         ("q", attention.floats(Q, m_axis, false), "q_depth", d_axis),
         ("k", attention.floats(K, n_axis, false), "k_depth", d_axis),
@@ -55,13 +55,13 @@ pub(super) fn plan(
     attention.declare(&mut kernel);
     kernel.flag("VALUES_PACKED", packed);
     kernel.constant("DEPTH", depth);
-    kernel.constant("VALUE_QUADS", value_quads);
+    kernel.constant("VALUE_VECTORS", value_vectors);
     kernel.constant("KEY_LOADS", depth * SIDE / 4 / THREADS);
-    kernel.constant("VALUE_LOADS", value_quads * depth * SIDE / 4 / THREADS);
+    kernel.constant("VALUE_LOADS", value_vectors * depth * SIDE / 4 / THREADS);
     kernel.params([("heads", attention.heads()), ("tiles", tiles), ("slices", slices)]);
-    declare_team_reduction(&mut kernel.builder, "team_max", "vec4<f32>", "max");
-    declare_team_reduction(&mut kernel.builder, "team_sum", "vec4<f32>", "add_quads");
-    kernel.include(include_str!("mean.wgsl"));
-    kernel.include(include_str!("tiled.wgsl"));
-    kernel.launch(schedule, attention.heads() * tiles * slices)
+    declare_segmented_reduction(&mut kernel.builder, "segment_max", "vec4<f32>", "max");
+    declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
+    kernel.include("attention/mean.wgsl");
+    kernel.include("attention/tiled.wgsl");
+    kernel.launch(recorder, attention.heads() * tiles * slices)
 }

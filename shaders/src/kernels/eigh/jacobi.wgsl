@@ -59,7 +59,7 @@ fn turn_block(down: u32, across: u32) {
     let by = rotations[across];
     let upper = turned(vec2(work[top.x], work[top.y]), by);
     let lower = turned(vec2(work[bottom.x], work[bottom.y]), by);
-    for (var side = 0u; side < 2u; side++) {
+    #filter unroll("side", 2)
         let column = turned(vec2(upper[side], lower[side]), rotations[down]);
         work[top[side]] = column.x;
         work[bottom[side]] = column.y;
@@ -67,7 +67,7 @@ fn turn_block(down: u32, across: u32) {
         let row = turned(vec2(basis[at.x], basis[at.y]), by);
         basis[at.x] = row.x;
         basis[at.y] = row.y;
-    }
+    #endfilter
 }
 
 fn sweep(thread: u32) {
@@ -98,7 +98,7 @@ fn sizes(thread: u32) -> vec2<f32> {
         let size = magnitude_bits(work[row * PITCH + column] + work[column * PITCH + row]);
         most = max(most, vec2(select(size, 0u, row == column), size));
     }
-    return bitcast<vec2<f32>>(team_max(most, thread, 1u, THREADS));
+    return bitcast<vec2<f32>>(segment_max(most, thread, 1u, THREADS));
 }
 
 fn run(group: u32, thread: u32) {
@@ -109,7 +109,7 @@ fn run(group: u32, thread: u32) {
         most = max(most, magnitude_bits(element(start, row, column)));
         basis[row * PITCH + column] = f32(row == column);
     }
-    most = team_max(vec2(most), thread, 1u, THREADS).x;
+    most = segment_max(vec2(most), thread, 1u, THREADS).x;
     if most >= 0x7f800000u {
         raise(NOT_CONVERGED);
         return;
@@ -139,7 +139,7 @@ fn run(group: u32, thread: u32) {
         let own = basis[row * PITCH + column];
         sums = fma(vec2(own), vec2(image, own), sums);
     }
-    sums = team_sum(sums, thread, ROOM, THREADS);
+    sums = segment_sum(sums, thread, ROOM, THREADS);
     if thread < p.n {
         found[thread] = sums.x / sums.y;
     }

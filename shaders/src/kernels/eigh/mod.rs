@@ -3,11 +3,11 @@
 use registry_core::{DeviceError, Faults, OpSpec};
 
 use super::floats::Floats;
+use super::kernel::Kernel;
 use super::spec;
-use super::template::Kernel;
 use crate::Resource;
-use crate::codegen::{THREADS, declare_team_reduction};
-use crate::schedule::Schedule;
+use crate::codegen::{THREADS, declare_segmented_reduction};
+use crate::recorder::Recorder;
 use crate::space::{Space, View};
 
 /// The orders that a kernel may have room for. The first that covers the matrix is taken.
@@ -15,7 +15,7 @@ const ROOMS: [u64; 2] = [32, 64];
 /// The workgroup memory besides the two matrices.
 const OTHER_BYTES: u64 = 6 << 10;
 
-pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), DeviceError> {
+pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), DeviceError> {
     op.only_attrs(&[])?;
     let ([a], [values, vectors]) = spec::several_operands(op)?;
     let rule = "`[B.., n, n]`, giving `[B.., n]` and `[B.., n, n]` of its dtype";
@@ -25,7 +25,7 @@ pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), Devic
     let shapes = n == columns && values.shape == [batch, &[n]].concat() && vectors.shape == a.shape;
     spec::require(op, shapes && [values.dtype, vectors.dtype] == [a.dtype; 2], rule)?;
 
-    let bytes = u64::from(schedule.target.workgroup_bytes);
+    let bytes = u64::from(recorder.target.workgroup_bytes);
     let fits = |&room: &u64| n as u64 <= room && 8 * room * (room + 1) + OTHER_BYTES <= bytes;
     let Some(room) = ROOMS.into_iter().find(fits) else {
         return spec::decline(op, "a matrix too large for workgroup memory");
@@ -37,8 +37,8 @@ pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), Devic
         vec![View::of(Resource::Input(0), a), by_column, View::of(Resource::Output(1), vectors)];
     let mut space = Space::new(&a.shape, views);
     let leading = space.coalesce(0..batch.len());
-    for space in spec::windows(op, space, leading..leading + 2, schedule.target)? {
-        let mut kernel = Kernel::new("eigh", THREADS, schedule.target);
+    for space in spec::windows(op, space, leading..leading + 2, recorder.target)? {
+        let mut kernel = Kernel::new("eigh", THREADS, recorder.target);
         for (view, name) in ["a", "values", "vectors"].into_iter().enumerate() {
             let floats = Floats { space: &space, view, leading, axis: leading + 1, packed: false };
             match view {
@@ -51,10 +51,10 @@ pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), Devic
         kernel.constant("ROOM", room);
         kernel.constant("NOT_CONVERGED", Faults::NOT_CONVERGED.0.into());
         kernel.params([("n", n as u64)]);
-        declare_team_reduction(&mut kernel.builder, "team_max", "vec2<u32>", "max");
-        declare_team_reduction(&mut kernel.builder, "team_sum", "vec2<f32>", "add_pairs");
-        kernel.include(include_str!("jacobi.wgsl"));
-        kernel.launch(schedule, space.count(0..leading))?;
+        declare_segmented_reduction(&mut kernel.builder, "segment_max", "vec2<u32>", "max");
+        declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec2<f32>", "add_pairs");
+        kernel.include("eigh/jacobi.wgsl");
+        kernel.launch(recorder, space.count(0..leading))?;
     }
     Ok(())
 }

@@ -3,20 +3,20 @@
 
 fn run(group: u32, thread: u32) {
     let row = group / p.strips;
-    let columns = quad_indices(group % p.strips, thread % p.across, p.across, PACKED);
+    let columns = vector_indices(group % p.strips, thread % p.across, p.across, PACKED);
     let safe_columns = confine(columns, p.length, PACKED);
     let start = partial_start(row);
     let down = THREADS / p.across;
 
     var sum = vec4(0.0);
     for (var first = thread / p.across; first < p.parts; first += TURNS * down) {
-        for (var turn = 0u; turn < TURNS; turn++) {
+        #filter unroll("turn", TURNS)
             let part = first + turn * down;
-            let quad = partial_quad(start + min(part, p.parts - 1u) * p.partial_part, safe_columns);
-            sum += or_zero(quad, vec4(part < p.parts));
-        }
+            let vector = partial_load(start + min(part, p.parts - 1u) * p.partial_part, safe_columns);
+            sum += or_zero(vector, vec4(part < p.parts));
+        #endfilter
     }
-    sum = team_sum(sum, thread, p.across, THREADS);
+    sum = segment_sum(sum, thread, p.across, THREADS);
     if thread < p.across {
         out_put(out_start(row), columns, sum, p.length);
     }

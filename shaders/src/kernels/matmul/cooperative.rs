@@ -1,13 +1,14 @@
 //! The product of two `f16` matrices on the matrix units, through cooperative matrices.
 
+use minijinja::context;
 use registry_core::{DType, DeviceError};
 
 use super::{A, B, OUT, Product, Split};
 use crate::Target;
 use crate::kernels::compute_units;
 use crate::kernels::floats::{bind_items, packs};
-use crate::kernels::template::Kernel;
-use crate::schedule::Schedule;
+use crate::kernels::kernel::Kernel;
+use crate::recorder::Recorder;
 
 /// The side of a cooperative matrix.
 const FRAGMENT: u64 = 16;
@@ -22,7 +23,7 @@ const DEPTH: u64 = 32;
 const WORKGROUP_BYTES: u32 = 48 << 10;
 const LEAST_PART_LENGTH: u64 = 256;
 
-/// Whether the device has the units, and each operand runs along one of its axes in whole quads.
+/// Whether the device has the units, and each operand runs along one of its axes in whole vectors.
 pub(super) fn suits(product: &Product, target: &Target) -> bool {
     let [m_axis, n_axis, k_axis] = product.axes();
     let runs = |view, axis| [axis, k_axis].into_iter().any(|run| packs(&product.space, view, run));
@@ -34,30 +35,31 @@ pub(super) fn suits(product: &Product, target: &Target) -> bool {
         && runs(B, n_axis)
 }
 
-pub(super) fn plan(schedule: &mut Schedule<'_>, product: Product) -> Result<(), DeviceError> {
-    let (target, [m, n, k]) = (schedule.target, product.sizes());
+pub(super) fn plan(recorder: &mut Recorder<'_>, product: Product) -> Result<(), DeviceError> {
+    let (target, [m, n, k]) = (recorder.target, product.sizes());
     let counts = [m, n].map(|side| side.div_ceil(TILE));
     let idle = compute_units(target) / (product.batches() * counts[0] * counts[1]);
     let split =
         Split::new(k, idle.min(k / LEAST_PART_LENGTH).min(product.most_parts(target)), DEPTH);
-    product.in_parts(schedule, split.parts, |schedule, product| {
-        launch(schedule, product, counts, split)
+    product.in_parts(recorder, split.parts, |recorder, product| {
+        launch(recorder, product, counts, split)
     })
 }
 
 fn launch(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     product: &Product,
     [down, across]: [u64; 2],
     split: Split,
 ) -> Result<(), DeviceError> {
     let (space, [m_axis, n_axis, k_axis]) = (&product.space, product.axes());
     let threads = u64::from(SUBGROUP) * SUBGROUPS[0] * SUBGROUPS[1];
-    let mut kernel = Kernel::new("matmul_cooperative", threads, schedule.target);
+    let mut kernel = Kernel::new("matmul_cooperative", threads, recorder.target);
     kernel.constant("TILE", TILE);
     kernel.constant("DEPTH", DEPTH);
     kernel.constant("SLICES", DEPTH / FRAGMENT);
-    kernel.constant("LOADS", TILE * DEPTH / 4 / threads);
+    let loads = TILE * DEPTH / 4 / threads;
+    kernel.constant("LOADS", loads);
     kernel.constant("SUBGROUPS_ACROSS", SUBGROUPS[1]);
 
     for (view, axis, name, prefix) in [(A, m_axis, "a", "A"), (B, n_axis, "b", "B")] {
@@ -69,12 +71,13 @@ fn launch(
         kernel.flag(format_args!("{prefix}_ALONG_K"), along_k);
         kernel.constant(format_args!("{prefix}_FRAGMENTS"), TILE / FRAGMENT / SUBGROUPS[view]);
         let by_rows = along_k == (view == A);
-        let panel = include_str!("half_panel.wgsl")
-            .replace("coopLoad", if by_rows { "coopLoadT" } else { "coopLoad" });
-        kernel.include(&panel.replace("side_", &format!("{name}_")).replace("SIDE", prefix));
+        kernel.include_with(
+            "matmul/half_panel.wgsl",
+            context!(side => name, SIDE => prefix, LOADS => loads, by_rows),
+        );
     }
     product.declare(&mut kernel, split, packs(space, OUT, n_axis));
     kernel.params([("tiles_down", down), ("tiles_across", across)]);
-    kernel.include(include_str!("cooperative.wgsl"));
-    kernel.launch(schedule, product.batches() * split.parts * down * across)
+    kernel.include("matmul/cooperative.wgsl");
+    kernel.launch(recorder, product.batches() * split.parts * down * across)
 }

@@ -30,34 +30,34 @@ fn run(group: u32, thread: u32) {
         a_fetch(thread, a_from, tile_row, p.m, done + DEPTH, steps);
         b_fetch(thread, b_from, tile_column, p.n, done + DEPTH, steps);
         workgroupBarrier();
-        for (var slice = 0u; slice < SLICES; slice++) {
+        #filter unroll("slice", SLICES)
             var b: array<coop_mat16x16<f16, B>, B_FRAGMENTS>;
-            for (var j = 0u; j < B_FRAGMENTS; j++) {
+            #filter unroll("j", B_FRAGMENTS)
                 b[j] = b_fragment(panel, first_column + j, slice);
-            }
-            for (var i = 0u; i < A_FRAGMENTS; i++) {
+            #endfilter
+            #filter unroll("i", A_FRAGMENTS)
                 let a = a_fragment(panel, first_row + i, slice);
-                for (var j = 0u; j < B_FRAGMENTS; j++) {
+                #filter unroll("j", B_FRAGMENTS)
                     sums[i][j] = coopMultiplyAdd(a, b[j], sums[i][j]);
-                }
-            }
-        }
+                #endfilter
+            #endfilter
+        #endfilter
     }
 
     let start = out_start(batch) + part * p.out_part;
-    for (var i = 0u; i < A_FRAGMENTS; i++) {
-        for (var j = 0u; j < B_FRAGMENTS; j++) {
+    #filter unroll("i", A_FRAGMENTS)
+        #filter unroll("j", B_FRAGMENTS)
             coopStoreT(sums[i][j], &results[subgroup * 64u], 4u);
             workgroupBarrier();
-            for (var turn = 0u; turn < 2u; turn++) {
+            #filter unroll("turn", 2)
                 let cell = thread % 32u + turn * 32u;
                 let row = tile_row * TILE + (first_row + i) * 16u + cell / 4u;
                 let columns = tile_column * TILE + (first_column + j) * 16u + cell % 4u * 4u + LANES;
                 if row < p.m {
                     out_put(start + row * p.out_row, columns, results[subgroup * 64u + cell], p.n);
                 }
-            }
+            #endfilter
             workgroupBarrier();
-        }
-    }
+        #endfilter
+    #endfilter
 }

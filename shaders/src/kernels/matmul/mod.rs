@@ -10,10 +10,10 @@ mod tiled;
 use registry_core::{DeviceError, OpSpec};
 
 use super::floats::{Floats, dense_view, packs};
+use super::kernel::Kernel;
 use super::spec;
-use super::template::Kernel;
-use crate::codegen::{THREADS, declare_team_reduction};
-use crate::schedule::Schedule;
+use crate::codegen::{THREADS, declare_segmented_reduction};
+use crate::recorder::Recorder;
 use crate::space::{MAX_ELEMENTS, Space};
 use crate::{Resource, Target};
 
@@ -24,7 +24,7 @@ const OUT: usize = 2;
 /// The most parts that one invocation adds.
 const PARTS_PER_THREAD: u64 = 8;
 
-pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), DeviceError> {
+pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), DeviceError> {
     // `tf32` permits less precision, and doesn't demand it.
     op.only_attrs(&["tf32"])?;
     let ([a, b], out) = spec::operands(op)?;
@@ -47,19 +47,19 @@ pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), Devic
         space.insert_axis(leading, 1, |_| 0);
     }
     let k_axis = space.coalesce(0..space.rank() - 3) + 2;
-    plan_in_windows(schedule, space, k_axis)
+    plan_in_windows(recorder, space, k_axis)
 }
 
 /// Cuts the space until its operands can be bound.
 fn plan_in_windows(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     space: Space,
     k_axis: usize,
 ) -> Result<(), DeviceError> {
-    let target = schedule.target;
+    let target = recorder.target;
     let long = (space.shape[k_axis] > MAX_ELEMENTS / 2).then_some(k_axis);
     let Some(axis) = space.oversized(0..k_axis, target).or(long) else {
-        return Product { space }.plan(schedule);
+        return Product { space }.plan(recorder);
     };
     let product = Product { space };
     // Cutting `k` takes room for two partial products, so the output may have to be cut first.
@@ -69,12 +69,12 @@ fn plan_in_windows(
     };
     if axis != k_axis {
         let mut halves = product.space.halves(axis).into_iter();
-        return halves.try_for_each(|half| plan_in_windows(schedule, half, k_axis));
+        return halves.try_for_each(|half| plan_in_windows(recorder, half, k_axis));
     }
-    product.in_parts(schedule, 2, |schedule, product| {
+    product.in_parts(recorder, 2, |recorder, product| {
         for (part, mut half) in product.space.halves(k_axis).into_iter().enumerate() {
             half.views[OUT].offset += part as i64 * product.outputs() as i64;
-            plan_in_windows(schedule, half, k_axis)?;
+            plan_in_windows(recorder, half, k_axis)?;
         }
         Ok(())
     })
@@ -138,42 +138,42 @@ impl Product {
         Floats { space: &self.space, view, leading: self.axes()[0], axis, packed }
     }
 
-    fn plan(mut self, schedule: &mut Schedule<'_>) -> Result<(), DeviceError> {
+    fn plan(mut self, recorder: &mut Recorder<'_>) -> Result<(), DeviceError> {
         let ([m_axis, n_axis, _], [m, n, _]) = (self.axes(), self.sizes());
         if m.min(n) > thin::MOST_ROWS {
-            return match cooperative::suits(&self, schedule.target) {
-                true => cooperative::plan(schedule, self),
-                false => tiled::plan(schedule, self),
+            return match cooperative::suits(&self, recorder.target) {
+                true => cooperative::plan(recorder, self),
+                false => tiled::plan(recorder, self),
             };
         }
         if n < m {
             self.space.views.swap(A, B);
             self.space.move_axis(n_axis, m_axis);
         }
-        thin::plan(schedule, self)
+        thin::plan(recorder, self)
     }
 
     /// Runs `multiply` on a product whose output is either this one's or the first of the parts.
     fn in_parts(
         mut self,
-        schedule: &mut Schedule<'_>,
+        recorder: &mut Recorder<'_>,
         parts: u64,
-        multiply: impl FnOnce(&mut Schedule<'_>, &Self) -> Result<(), DeviceError>,
+        multiply: impl FnOnce(&mut Recorder<'_>, &Self) -> Result<(), DeviceError>,
     ) -> Result<(), DeviceError> {
         if parts == 1 {
-            return multiply(schedule, &self);
+            return multiply(recorder, &self);
         }
         let k_axis = self.axes()[2];
-        let scratch = schedule.scratch(4 * parts * self.outputs());
+        let scratch = recorder.scratch(4 * parts * self.outputs());
         let partial = dense_view(scratch, &self.space.shape, &[k_axis]);
         let out = std::mem::replace(&mut self.space.views[OUT], partial.clone());
-        multiply(schedule, &self)?;
+        multiply(recorder, &self)?;
 
         let mut sums = Space { shape: self.space.shape.clone(), views: vec![partial, out] };
         sums.shape[k_axis] = parts;
         sums.views[0].strides[k_axis] = self.outputs() as i64;
-        add_parts(schedule, sums)?;
-        schedule.release(scratch);
+        add_parts(recorder, sums)?;
+        recorder.release(scratch);
         Ok(())
     }
 
@@ -193,7 +193,7 @@ impl Product {
 }
 
 /// Sums the first view over the last axis, into the second.
-fn add_parts(schedule: &mut Schedule<'_>, mut space: Space) -> Result<(), DeviceError> {
+fn add_parts(recorder: &mut Recorder<'_>, mut space: Space) -> Result<(), DeviceError> {
     let part_axis = space.coalesce(0..space.rank() - 1);
     let axis = part_axis - 1;
     let (length, parts) = (space.shape[axis], space.shape[part_axis]);
@@ -201,7 +201,7 @@ fn add_parts(schedule: &mut Schedule<'_>, mut space: Space) -> Result<(), Device
     let across = THREADS / parts.div_ceil(PARTS_PER_THREAD).next_power_of_two().min(THREADS);
     let strips = length.div_ceil(4 * across);
 
-    let mut kernel = Kernel::new("matmul_add_parts", THREADS, schedule.target);
+    let mut kernel = Kernel::new("matmul_add_parts", THREADS, recorder.target);
     let floats = |view| Floats { space: &space, view, leading: axis, axis, packed };
     floats(0).input(&mut kernel, "partial");
     floats(0).stride(&mut kernel, "partial_part", part_axis);
@@ -209,7 +209,7 @@ fn add_parts(schedule: &mut Schedule<'_>, mut space: Space) -> Result<(), Device
     kernel.flag("PACKED", packed);
     kernel.constant("TURNS", PARTS_PER_THREAD);
     kernel.params([("length", length), ("parts", parts), ("across", across), ("strips", strips)]);
-    declare_team_reduction(&mut kernel.builder, "team_sum", "vec4<f32>", "add_quads");
-    kernel.include(include_str!("add_parts.wgsl"));
-    kernel.launch(schedule, space.count(0..axis) * strips)
+    declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
+    kernel.include("matmul/add_parts.wgsl");
+    kernel.launch(recorder, space.count(0..axis) * strips)
 }

@@ -1,23 +1,23 @@
-// A workgroup takes a strip of `b`, `p.across` quads wide, and sums its rows, each scaled by an
-// element of `a`. The invocations that share a quad of columns share out the rows.
+// A workgroup takes a strip of `b`, `p.across` vectors wide, and sums its rows, each scaled by an
+// element of `a`. The invocations that share a vector of columns share out the rows.
 
 var<private> scales: array<array<f32, ROWS>, TURNS>;
-var<private> quads: array<vec4<f32>, TURNS>;
+var<private> vectors: array<vec4<f32>, TURNS>;
 
 fn fetch(a_at: u32, b_at: u32, columns: vec4<u32>, first: u32, down: u32, end: u32) {
-    for (var turn = 0u; turn < TURNS; turn++) {
+    #filter unroll("turn", TURNS)
         let step = min(first + turn * down, end - 1u);
-        quads[turn] = b_quad(b_at + step * p.b_k, columns);
-        for (var row = 0u; row < ROWS; row++) {
+        vectors[turn] = b_load(b_at + step * p.b_k, columns);
+        #filter unroll("row", ROWS)
             scales[turn][row] = a_get(a_at + min(row, p.m - 1u) * p.a_row + step * p.a_step);
-        }
-    }
+        #endfilter
+    #endfilter
 }
 
 fn run(group: u32, thread: u32) {
     let part = group / p.strips % p.parts;
     let batch = group / p.strips / p.parts;
-    let columns = quad_indices(group % p.strips, thread & (p.across - 1u), p.across, PACKED);
+    let columns = vector_indices(group % p.strips, thread & (p.across - 1u), p.across, PACKED);
     let safe_columns = confine(columns, p.n, PACKED);
     let a_at = a_start(batch);
     let b_at = b_start(batch);
@@ -30,12 +30,12 @@ fn run(group: u32, thread: u32) {
     // waiting for one load before it began another.
     fetch(a_at, b_at, safe_columns, first, down, end);
     while first < end {
-        for (var turn = 0u; turn < TURNS; turn++) {
-            for (var row = 0u; row < ROWS; row++) {
-                let sum = fma(vec4(scales[turn][row]), quads[turn], sums[row]);
+        #filter unroll("turn", TURNS)
+            #filter unroll("row", ROWS)
+                let sum = fma(vec4(scales[turn][row]), vectors[turn], sums[row]);
                 sums[row] = select(sums[row], sum, first + turn * down < end);
-            }
-        }
+            #endfilter
+        #endfilter
         first += TURNS * down;
         if first < end {
             fetch(a_at, b_at, safe_columns, first, down, end);
@@ -43,10 +43,10 @@ fn run(group: u32, thread: u32) {
     }
 
     let start = out_start(batch) + part * p.out_part;
-    for (var row = 0u; row < ROWS; row++) {
-        let sum = team_sum(sums[row], thread, p.across, THREADS);
+    #filter unroll("row", ROWS)
+        let sum = segment_sum(sums[row], thread, p.across, THREADS);
         if thread < p.across && row < p.m {
             out_put(start + row * p.out_row, columns, sum, p.n);
         }
-    }
+    #endfilter
 }

@@ -3,11 +3,11 @@
 use registry_core::DeviceError;
 
 use super::{A, B, OUT, Product, Split};
-use crate::codegen::{THREADS, declare_team_reduction};
+use crate::codegen::{THREADS, declare_segmented_reduction};
 use crate::kernels::floats::packs;
-use crate::kernels::template::Kernel;
+use crate::kernels::kernel::Kernel;
 use crate::kernels::{compute_units, power_below, threads_up_to};
-use crate::schedule::Schedule;
+use crate::recorder::Recorder;
 
 /// The most rows of `a` that these kernels take.
 pub(super) const MOST_ROWS: u64 = 8;
@@ -19,55 +19,56 @@ const GROUPS_PER_UNIT: u64 = 16;
 /// A workgroup that reads less of the matrix than this isn't split: a launch would cost more.
 const LEAST_PART_ELEMENTS: u64 = 1 << 15;
 
-/// Quads that an invocation of `dots.wgsl` has in flight.
+/// Vectors that an invocation of `dots.wgsl` has in flight.
 const DOT_TURNS: u64 = 4;
 /// How many times it goes round its loop, when there are columns enough to fill the device.
 const DOT_TRIPS: u64 = 2;
 
-/// The workgroup size of `scaled_rows.wgsl`, and its quads in flight, for one row and for more.
+/// The workgroup size of `scaled_rows.wgsl`, and its vectors in flight, for one row and for more.
 const SCALED_THREADS: [u64; 2] = [512, 256];
 const SCALED_TURNS: [u64; 2] = [8, 4];
-/// The least and most quads across its strip. Two make a whole 32-byte sector.
-const STRIP_QUADS: [u64; 2] = [2, 32];
+/// The least and most vectors across its strip. Two make a whole 32-byte sector.
+const STRIP_VECTORS: [u64; 2] = [2, 32];
 /// It narrows its strips until at least one in this many compute units has one.
 const UNITS_PER_STRIP: u64 = 2;
 
-pub(super) fn plan(schedule: &mut Schedule<'_>, product: Product) -> Result<(), DeviceError> {
+pub(super) fn plan(recorder: &mut Recorder<'_>, product: Product) -> Result<(), DeviceError> {
     let m = product.sizes()[0];
     let rows = ROW_COUNTS.into_iter().find(|&rows| rows >= m).unwrap_or(MOST_ROWS);
     if product.runs_along_k(B, product.axes()[1]) {
-        dots(schedule, product, rows)
+        dots(recorder, product, rows)
     } else {
-        scaled_rows(schedule, product, rows)
+        scaled_rows(recorder, product, rows)
     }
 }
 
 /// The split for `groups` workgroups that each take `columns` columns, `grain` steps at a time.
 fn split(
-    schedule: &Schedule<'_>,
+    recorder: &Recorder<'_>,
     product: &Product,
     groups: u64,
     columns: u64,
     grain: u64,
 ) -> Split {
     let [_, n, k] = product.sizes();
-    let wanted = (GROUPS_PER_UNIT * compute_units(schedule.target)).div_ceil(groups);
+    let wanted = (GROUPS_PER_UNIT * compute_units(recorder.target)).div_ceil(groups);
     let worthwhile = columns.min(n) * k / LEAST_PART_ELEMENTS;
-    Split::new(k, wanted.min(worthwhile).min(product.most_parts(schedule.target)), grain)
+    Split::new(k, wanted.min(worthwhile).min(product.most_parts(recorder.target)), grain)
 }
 
 /// For a matrix whose columns are contiguous.
-fn dots(schedule: &mut Schedule<'_>, product: Product, rows: u64) -> Result<(), DeviceError> {
+fn dots(recorder: &mut Recorder<'_>, product: Product, rows: u64) -> Result<(), DeviceError> {
     let ([m_axis, n_axis, k_axis], [_, n, k]) = (product.axes(), product.sizes());
     let columns = product.batches() * n;
-    let filling = compute_units(schedule.target) * GROUPS_PER_UNIT * THREADS / columns;
+    let filling = compute_units(recorder.target) * GROUPS_PER_UNIT * THREADS / columns;
     let widest = k.div_ceil(4 * DOT_TURNS).next_power_of_two().min(THREADS);
-    let team = power_below(filling.max(k / (4 * DOT_TURNS * DOT_TRIPS))).min(widest);
-    let groups = columns.div_ceil(THREADS / team);
-    let split = split(schedule, &product, groups, THREADS / team, 4 * DOT_TURNS * team);
+    let segment_size = power_below(filling.max(k / (4 * DOT_TURNS * DOT_TRIPS))).min(widest);
+    let groups = columns.div_ceil(THREADS / segment_size);
+    let split =
+        split(recorder, &product, groups, THREADS / segment_size, 4 * DOT_TURNS * segment_size);
 
-    product.in_parts(schedule, split.parts, |schedule, product| {
-        let mut kernel = Kernel::new("matmul_dots", THREADS, schedule.target);
+    product.in_parts(recorder, split.parts, |recorder, product| {
+        let mut kernel = Kernel::new("matmul_dots", THREADS, recorder.target);
         let packed = packs(&product.space, A, k_axis) && packs(&product.space, B, k_axis);
         let (a, b) = (product.floats(A, k_axis, packed), product.floats(B, k_axis, packed));
         a.input(&mut kernel, "a");
@@ -78,34 +79,34 @@ fn dots(schedule: &mut Schedule<'_>, product: Product, rows: u64) -> Result<(), 
         kernel.flag("PACKED", packed);
         kernel.constant("ROWS", rows);
         kernel.constant("TURNS", DOT_TURNS);
-        kernel.params([("team", team), ("columns", columns)]);
-        declare_team_reduction(&mut kernel.builder, "team_sum", "f32", "add");
-        kernel.include(include_str!("dots.wgsl"));
-        kernel.launch(schedule, groups * split.parts)
+        kernel.params([("segment_size", segment_size), ("columns", columns)]);
+        declare_segmented_reduction(&mut kernel.builder, "segment_sum", "f32", "add");
+        kernel.include("matmul/dots.wgsl");
+        kernel.launch(recorder, groups * split.parts)
     })
 }
 
 /// For a matrix whose rows are contiguous.
 fn scaled_rows(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     product: Product,
     rows: u64,
 ) -> Result<(), DeviceError> {
     let ([m_axis, n_axis, k_axis], [_, n, k]) = (product.axes(), product.sizes());
-    let threads = threads_up_to(SCALED_THREADS[usize::from(rows > 1)], 16, schedule.target);
+    let threads = threads_up_to(SCALED_THREADS[usize::from(rows > 1)], 16, recorder.target);
     let turns = SCALED_TURNS[usize::from(rows > 1)];
-    let quads = n.div_ceil(4);
-    let filling = product.batches() * quads * UNITS_PER_STRIP / compute_units(schedule.target);
+    let vectors = n.div_ceil(4);
+    let filling = product.batches() * vectors * UNITS_PER_STRIP / compute_units(recorder.target);
     // A short `k` can't occupy many invocations, so the strip widens to take them.
     let spare = threads / k.div_ceil(turns).next_power_of_two();
-    let across = power_below(filling).clamp(STRIP_QUADS[0], STRIP_QUADS[1]).max(spare);
-    let across = across.min(quads.next_power_of_two());
-    let strips = quads.div_ceil(across);
+    let across = power_below(filling).clamp(STRIP_VECTORS[0], STRIP_VECTORS[1]).max(spare);
+    let across = across.min(vectors.next_power_of_two());
+    let strips = vectors.div_ceil(across);
     let groups = product.batches() * strips;
-    let split = split(schedule, &product, groups, 4 * across, turns * threads / across);
+    let split = split(recorder, &product, groups, 4 * across, turns * threads / across);
 
-    product.in_parts(schedule, split.parts, |schedule, product| {
-        let mut kernel = Kernel::new("matmul_scaled_rows", threads, schedule.target);
+    product.in_parts(recorder, split.parts, |recorder, product| {
+        let mut kernel = Kernel::new("matmul_scaled_rows", threads, recorder.target);
         let packed = packs(&product.space, B, n_axis);
         let (a, b) = (product.floats(A, k_axis, false), product.floats(B, n_axis, packed));
         a.input(&mut kernel, "a");
@@ -117,8 +118,8 @@ fn scaled_rows(
         kernel.constant("ROWS", rows);
         kernel.constant("TURNS", turns);
         kernel.params([("across", across), ("strips", strips)]);
-        declare_team_reduction(&mut kernel.builder, "team_sum", "vec4<f32>", "add_quads");
-        kernel.include(include_str!("scaled_rows.wgsl"));
-        kernel.launch(schedule, groups * split.parts)
+        declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
+        kernel.include("matmul/scaled_rows.wgsl");
+        kernel.launch(recorder, groups * split.parts)
     })
 }

@@ -1,21 +1,22 @@
 //! The product of two matrices, a tile of the output to each workgroup.
 
+use minijinja::context;
 use registry_core::{DType, DeviceError};
 
 use super::{A, B, OUT, Product, Split};
 use crate::Target;
 use crate::kernels::compute_units;
 use crate::kernels::floats::packs;
-use crate::kernels::template::Kernel;
-use crate::schedule::Schedule;
+use crate::kernels::kernel::Kernel;
+use crate::recorder::Recorder;
 
-/// A *bank* is 32 invocations, 4 down and 8 across. Each invocation sums a block of the output.
+/// A warp is 32 invocations, 4 down and 8 across. Each invocation sums a block of the output.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Tile {
-    /// Banks down and across the tile.
-    banks: [u64; 2],
-    /// Quads down and across an invocation's block.
-    quads: [u64; 2],
+    /// Warps down and across the tile.
+    warps: [u64; 2],
+    /// Vectors down and across an invocation's block.
+    vectors: [u64; 2],
     /// The steps of `k` in workgroup memory at once.
     depth: u64,
     /// Its share of the peak rate on a full device. Only the ratios matter.
@@ -24,10 +25,10 @@ struct Tile {
 
 /// 128 x 128, 64 x 128, 64 x 64 and 32 x 32. The last must fit every target.
 const TILES: [Tile; 4] = [
-    Tile { banks: [2, 2], quads: [4, 2], depth: 8, efficiency: 0.78 },
-    Tile { banks: [2, 2], quads: [2, 2], depth: 8, efficiency: 0.73 },
-    Tile { banks: [2, 2], quads: [2, 1], depth: 8, efficiency: 0.55 },
-    Tile { banks: [2, 1], quads: [1, 1], depth: 16, efficiency: 0.35 },
+    Tile { warps: [2, 2], vectors: [4, 2], depth: 8, efficiency: 0.78 },
+    Tile { warps: [2, 2], vectors: [2, 2], depth: 8, efficiency: 0.73 },
+    Tile { warps: [2, 2], vectors: [2, 1], depth: 8, efficiency: 0.55 },
+    Tile { warps: [2, 1], vectors: [1, 1], depth: 16, efficiency: 0.35 },
 ];
 
 /// The most sums for an invocation where the subgroup size varies. Such a device trades registers
@@ -35,7 +36,7 @@ const TILES: [Tile; 4] = [
 const MODEST_SUMS: u64 = 64;
 
 /// From this many steps of `k`, the largest tile is faster if it moves its elements one by one. A
-/// whole quad must lie in adjacent registers, which leaves a compiler less choice of their banks.
+/// whole vector must lie in adjacent registers, which leaves a compiler less choice of their banks.
 const LEAST_UNPACKED_STEPS: u64 = 2048;
 
 // The cost model counts the cycles of one compute unit.
@@ -53,18 +54,18 @@ const MOST_PARTS: u64 = 1024;
 impl Tile {
     /// Rows and columns.
     fn sides(&self) -> [u64; 2] {
-        [16 * self.banks[0] * self.quads[0], 32 * self.banks[1] * self.quads[1]]
+        [16 * self.warps[0] * self.vectors[0], 32 * self.warps[1] * self.vectors[1]]
     }
 
     fn threads(&self) -> u64 {
-        32 * self.banks[0] * self.banks[1]
+        32 * self.warps[0] * self.warps[1]
     }
 
     fn fits(&self, target: &Target) -> bool {
         let [rows, columns] = self.sides();
         let bytes = 2 * self.depth * (rows + columns + 8) * 4;
         let fixed_width = target.subgroup_sizes.is_some_and(|(least, most)| least == most);
-        (fixed_width || 16 * self.quads[0] * self.quads[1] <= MODEST_SUMS)
+        (fixed_width || 16 * self.vectors[0] * self.vectors[1] <= MODEST_SUMS)
             && bytes <= target.workgroup_bytes.into()
             && self.threads() <= target.max_invocations.into()
     }
@@ -98,30 +99,30 @@ fn choose(product: &Product, target: &Target) -> Option<(Tile, Split)> {
     choices.min_by(|one, other| cycles(one).total_cmp(&cycles(other)))
 }
 
-pub(super) fn plan(schedule: &mut Schedule<'_>, product: Product) -> Result<(), DeviceError> {
-    let (tile, split) = choose(&product, schedule.target).ok_or_else(|| {
+pub(super) fn plan(recorder: &mut Recorder<'_>, product: Product) -> Result<(), DeviceError> {
+    let (tile, split) = choose(&product, recorder.target).ok_or_else(|| {
         DeviceError::Unsupported("the device has too little workgroup memory for `matmul`".into())
     })?;
     product
-        .in_parts(schedule, split.parts, |schedule, product| launch(schedule, product, tile, split))
+        .in_parts(recorder, split.parts, |recorder, product| launch(recorder, product, tile, split))
 }
 
 fn launch(
-    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder<'_>,
     product: &Product,
     tile: Tile,
     split: Split,
 ) -> Result<(), DeviceError> {
     let [m_axis, n_axis, k_axis] = product.axes();
-    let mut kernel = Kernel::new("matmul_tiled", tile.threads(), schedule.target);
+    let mut kernel = Kernel::new("matmul_tiled", tile.threads(), recorder.target);
     kernel.constant("DEPTH", tile.depth);
-    kernel.constant("BANKS_ACROSS", tile.banks[1]);
+    kernel.constant("WARPS_ACROSS", tile.warps[1]);
 
     let unpacked = tile == TILES[0]
         && split.length >= LEAST_UNPACKED_STEPS
         && product.space.views[A].dtype == DType::F32;
     let packs = |view, axis| !unpacked && packs(&product.space, view, axis);
-    // The output's quads are those of `b`, whose elements may be neighbours unless that would
+    // The output's vectors are those of `b`, whose elements may be neighbours unless that would
     // scatter the loads.
     let b_allows = product.runs_along_k(B, n_axis) || packs(B, n_axis);
     let out_packed = b_allows && packs(OUT, n_axis);
@@ -134,16 +135,19 @@ fn launch(
         kernel.flag(format_args!("{prefix}_ALONG_K"), product.runs_along_k(view, axis));
         kernel.flag(format_args!("{prefix}_ADJACENT"), packed || (view == B && out_packed));
         kernel.constant(format_args!("{prefix}_WIDTH"), width);
-        kernel.constant(format_args!("{prefix}_QUADS"), tile.quads[view]);
-        kernel.constant(format_args!("{prefix}_LOADS"), width * tile.depth / tile.threads());
-        let panel = include_str!("panel.wgsl");
-        kernel.include(&panel.replace("side_", &format!("{name}_")).replace("SIDE", prefix));
+        kernel.constant(format_args!("{prefix}_VECTORS"), tile.vectors[view]);
+        let loads = width * tile.depth / tile.threads();
+        kernel.constant(format_args!("{prefix}_LOADS"), loads);
+        kernel.include_with(
+            "matmul/panel.wgsl",
+            context!(side => name, SIDE => prefix, LOADS => loads, VECTORS => tile.vectors[view]),
+        );
     }
     product.declare(&mut kernel, split, out_packed);
     let [down, across] = tile.counts(product);
     kernel.params([("tiles_down", down), ("tiles_across", across)]);
-    kernel.include(include_str!("tiled.wgsl"));
-    kernel.launch(schedule, product.batches() * split.parts * down * across)
+    kernel.include("matmul/tiled.wgsl");
+    kernel.launch(recorder, product.batches() * split.parts * down * across)
 }
 
 #[cfg(test)]

@@ -1,27 +1,27 @@
 // A tile of `a * b`. While one panel is multiplied the next is on its way from memory, and while one
 // step is multiplied the next is on its way from the panel.
 
-// A bank's invocations, down and across.
+// A warp's invocations, down and across.
 const DOWN = 4u;
 const ACROSS = 8u;
 
-var<private> sums: array<array<vec4<f32>, B_QUADS>, 4u * A_QUADS>;
+var<private> sums: array<array<vec4<f32>, B_VECTORS>, 4u * A_VECTORS>;
 
 // Rows run in turn forwards and backwards, so that every product shares a factor with the one before
 // it, which the hardware then needn't read again.
-fn accumulate(a: array<vec4<f32>, A_QUADS>, b: array<vec4<f32>, B_QUADS>) {
-    for (var i = 0u; i < A_QUADS; i++) {
-        for (var lane = 0u; lane < 4u; lane++) {
-            for (var j = 0u; j < B_QUADS; j++) {
-                for (var place = 0u; place < 4u; place++) {
+fn accumulate(a: array<vec4<f32>, A_VECTORS>, b: array<vec4<f32>, B_VECTORS>) {
+    #filter unroll("i", A_VECTORS)
+        #filter unroll("lane", 4)
+            #filter unroll("j", B_VECTORS)
+                #filter unroll("place", 4)
                     const row = 4u * i + lane;
-                    const quad = select(j, B_QUADS - 1u - j, lane % 2u == 1u);
+                    const vector = select(j, B_VECTORS - 1u - j, lane % 2u == 1u);
                     const at = place ^ (lane % 2u * 3u);
-                    sums[row][quad][at] = fma(a[i][lane], b[quad][at], sums[row][quad][at]);
-                }
-            }
-        }
-    }
+                    sums[row][vector][at] = fma(a[i][lane], b[vector][at], sums[row][vector][at]);
+                #endfilter
+            #endfilter
+        #endfilter
+    #endfilter
 }
 
 fn run(group: u32, thread: u32) {
@@ -31,23 +31,23 @@ fn run(group: u32, thread: u32) {
     let part = layer % p.parts;
     let batch = layer / p.parts;
 
-    // Each four neighbours form a square, so that pairs of them read the same quad of either
+    // Each four neighbours form a square, so that pairs of them read the same vector of either
     // panel, which the hardware serves at twice the rate.
-    let bank = thread / 32u;
-    let row_quad = bank / BANKS_ACROSS * (DOWN * A_QUADS) + thread % 2u + thread / 16u % 2u * 2u;
-    let column_quad = bank % BANKS_ACROSS * (ACROSS * B_QUADS) + thread / 2u % ACROSS;
+    let warp = thread / 32u;
+    let row_vector = warp / WARPS_ACROSS * (DOWN * A_VECTORS) + thread % 2u + thread / 16u % 2u * 2u;
+    let column_vector = warp % WARPS_ACROSS * (ACROSS * B_VECTORS) + thread / 2u % ACROSS;
 
     let first = part * p.part_length;
     let steps = min(p.part_length, p.k - first);
-    a_begin(thread, a_start(batch) + first * p.a_k, tile_row, p.m, steps, row_quad);
-    b_begin(thread, b_start(batch) + first * p.b_k, tile_column, p.n, steps, column_quad);
+    a_begin(thread, a_start(batch) + first * p.a_k, tile_row, p.m, steps, row_vector);
+    b_begin(thread, b_start(batch) + first * p.b_k, tile_column, p.n, steps, column_vector);
     workgroupBarrier();
 
     var direction = 1u;
     var a = a_fragment(0u, DOWN);
     var b = b_fragment(0u, ACROSS);
     for (var left = (steps + DEPTH - 1u) / DEPTH; left > 0u; left--) {
-        for (var step = 0u; step < DEPTH; step++) {
+        #filter unroll("step", DEPTH)
             if step == DEPTH - 1u {
                 a_swap(direction);
                 b_swap(direction);
@@ -66,19 +66,19 @@ fn run(group: u32, thread: u32) {
             accumulate(a, b);
             a = next_a;
             b = next_b;
-        }
+        #endfilter
     }
 
     let start = out_start(batch) + part * p.out_part;
-    for (var i = 0u; i < A_QUADS; i++) {
-        let rows = a_indices(tile_row, row_quad + i * DOWN);
-        for (var lane = 0u; lane < 4u; lane++) {
+    #filter unroll("i", A_VECTORS)
+        let rows = a_indices(tile_row, row_vector + i * DOWN);
+        #filter unroll("lane", 4)
             if rows[lane] < p.m {
-                for (var j = 0u; j < B_QUADS; j++) {
-                    let columns = b_indices(tile_column, column_quad + j * ACROSS);
+                #filter unroll("j", B_VECTORS)
+                    let columns = b_indices(tile_column, column_vector + j * ACROSS);
                     out_put(start + rows[lane] * p.out_row, columns, sums[4u * i + lane][j], p.n);
-                }
+                #endfilter
             }
-        }
-    }
+        #endfilter
+    #endfilter
 }

@@ -20,5 +20,5 @@ fn run(group: u32, thread: u32) {
     if other < p.parts {
         total = summaries[group - own + other];
     }
-    write_part(part, thread, conclude(team_merge(total, thread, 1u, slots)));
+    write_part(part, thread, conclude(segment_merge(total, thread, 1u, slots)));
 }

@@ -2,8 +2,8 @@
 alias Summary = vec3<f32>;
 
 // Elements are measured from the row's first, so that a large common offset costs the mean no digits.
-fn adjust(quad: vec4<f32>, first: f32) -> vec4<f32> {
-    return opaque_quad(quad - first);
+fn adjust(vector: vec4<f32>, first: f32) -> vec4<f32> {
+    return opaque_vector(vector - first);
 }
 
 fn no_summary() -> Summary {
@@ -13,18 +13,18 @@ fn no_summary() -> Summary {
 fn summarize(chunk: Chunk) -> Summary {
     var counts = vec4(0.0);
     var sums = vec4(0.0);
-    for (var turn = 0u; turn < QUADS; turn++) {
+    #filter unroll("turn", VECTORS)
         counts += or_zero(vec4(1.0), live_in(chunk, turn));
         sums += or_zero(values[turn], live_in(chunk, turn));
-    }
-    let count = quad_sum(counts);
-    let mean = quad_sum(sums) * reciprocal(max(count, 1.0));
+    #endfilter
+    let count = horizontal_sum(counts);
+    let mean = horizontal_sum(sums) * reciprocal(max(count, 1.0));
     var squares = vec4(0.0);
-    for (var turn = 0u; turn < QUADS; turn++) {
+    #filter unroll("turn", VECTORS)
         let gap = or_zero(values[turn] - mean, live_in(chunk, turn));
         squares = fma(gap, gap, squares);
-    }
-    return Summary(count, mean, quad_sum(squares));
+    #endfilter
+    return Summary(count, mean, horizontal_sum(squares));
 }
 
 fn merge(a: Summary, b: Summary) -> Summary {
@@ -38,7 +38,7 @@ fn conclude(total: Summary) -> vec2<f32> {
     return vec2(total.y, inverseSqrt(total.z / f32(p.length) + bitcast<f32>(p.eps)));
 }
 
-fn apply(quad: vec4<f32>, columns: vec4<u32>, factors: vec2<f32>) -> vec4<f32> {
-    let normal = (quad - factors.x) * factors.y;
-    return fma(normal, weight_quad(weight_start(0u), columns), bias_quad(bias_start(0u), columns));
+fn apply(vector: vec4<f32>, columns: vec4<u32>, factors: vec2<f32>) -> vec4<f32> {
+    let normal = (vector - factors.x) * factors.y;
+    return fma(normal, weight_load(weight_start(0u), columns), bias_load(bias_start(0u), columns));
 }

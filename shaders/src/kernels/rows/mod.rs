@@ -6,20 +6,20 @@
 use registry_core::{DeviceError, OpSpec};
 
 use super::floats::{Floats, packs};
-use super::template::Kernel;
+use super::kernel::Kernel;
 use super::{compute_units, spec, threads_up_to};
-use crate::codegen::{THREADS, declare_team_reduction};
-use crate::schedule::Schedule;
+use crate::codegen::{THREADS, declare_segmented_reduction};
+use crate::recorder::Recorder;
 use crate::space::{Space, View};
 use crate::{Binding, Resource, Target};
 
-/// The quads that an invocation may hold. The first that covers the row is taken.
-const HELD_QUADS: [u64; 2] = [4, 16];
+/// The vectors that an invocation may hold. The first that covers the row is taken.
+const HELD_VECTORS: [u64; 2] = [4, 16];
 
 /// The workgroup size for longer rows. A large one keeps few rows in flight, so that more of the
 /// second read comes from the cache.
 const STREAM_THREADS: u64 = 1024;
-const STREAM_QUADS: u64 = 4;
+const STREAM_VECTORS: u64 = 4;
 /// With at least this many rows to a compute unit, each row is one workgroup's.
 const WHOLE_ROWS_PER_UNIT: u64 = 3;
 /// Otherwise rows are split to make this many workgroups to a compute unit.
@@ -27,7 +27,7 @@ const PARTS_PER_UNIT: u64 = 8;
 
 /// The workgroups of a cluster.
 const CLUSTER_THREADS: u64 = 256;
-const CLUSTER_QUADS: u64 = 16;
+const CLUSTER_VECTORS: u64 = 16;
 
 /// The most that any op's summary takes.
 const SUMMARY_BYTES: u64 = 16;
@@ -44,12 +44,12 @@ struct Rows {
     eps: f32,
 }
 
-pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), DeviceError> {
+pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), DeviceError> {
     let (label, template, inputs) = match op.name.as_str() {
-        "softmax" => ("softmax", include_str!("softmax.wgsl"), 1),
-        "log_softmax" => ("log_softmax", include_str!("softmax.wgsl"), 1),
-        "rms_norm" => ("rms_norm", include_str!("rms_norm.wgsl"), 2),
-        _ => ("layer_norm", include_str!("layer_norm.wgsl"), 3),
+        "softmax" => ("softmax", "rows/softmax.wgsl", 1),
+        "log_softmax" => ("log_softmax", "rows/softmax.wgsl", 1),
+        "rms_norm" => ("rms_norm", "rows/rms_norm.wgsl", 2),
+        _ => ("layer_norm", "rows/layer_norm.wgsl", 3),
     };
     op.only_attrs(&[if inputs == 1 { "axis" } else { "eps" }])?;
     let ([x], out) = spec::operands(op)?;
@@ -83,11 +83,11 @@ pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), Devic
     let axis = space.coalesce(0..first_axis);
 
     let rows = Rows { label, template, eps };
-    for space in spec::windows(op, space, axis..axis + 1, schedule.target)? {
-        match HELD_QUADS.into_iter().find(|quads| 4 * quads * THREADS >= space.shape[axis]) {
-            Some(quads) => rows.held(schedule, &space, quads)?,
-            None if suits_clusters(&space, schedule.target) => rows.clustered(schedule, &space)?,
-            None => rows.streamed(schedule, &space)?,
+    for space in spec::windows(op, space, axis..axis + 1, recorder.target)? {
+        match HELD_VECTORS.into_iter().find(|vectors| 4 * vectors * THREADS >= space.shape[axis]) {
+            Some(vectors) => rows.held(recorder, &space, vectors)?,
+            None if suits_clusters(&space, recorder.target) => rows.clustered(recorder, &space)?,
+            None => rows.streamed(recorder, &space)?,
         }
     }
     Ok(())
@@ -96,7 +96,7 @@ pub(crate) fn plan(schedule: &mut Schedule<'_>, op: &OpSpec) -> Result<(), Devic
 /// Whether clusters would occupy the device, or the rows are too short to gain by a second launch.
 fn suits_clusters(space: &Space, target: &Target) -> bool {
     let (axis, cluster) = (space.rank() - 1, u64::from(target.cluster));
-    let held = cluster * 4 * CLUSTER_QUADS * CLUSTER_THREADS;
+    let held = cluster * 4 * CLUSTER_VECTORS * CLUSTER_THREADS;
     cluster > 1
         && (space.shape[axis] <= 2 * held
             || space.count(0..axis) * cluster >= compute_units(target))
@@ -106,17 +106,17 @@ fn suits_clusters(space: &Space, target: &Target) -> bool {
 #[derive(Clone, Copy)]
 struct Parts {
     threads: u64,
-    quads: u64,
+    vectors: u64,
     chunks: u64,
     part_chunks: u64,
     count: u64,
 }
 
 impl Parts {
-    fn at_most(most: u64, length: u64, threads: u64, quads: u64) -> Self {
-        let chunks = length.div_ceil(4 * quads * threads);
+    fn at_most(most: u64, length: u64, threads: u64, vectors: u64) -> Self {
+        let chunks = length.div_ceil(4 * vectors * threads);
         let part_chunks = chunks.div_ceil(most);
-        Self { threads, quads, chunks, part_chunks, count: chunks.div_ceil(part_chunks) }
+        Self { threads, vectors, chunks, part_chunks, count: chunks.div_ceil(part_chunks) }
     }
 }
 
@@ -125,7 +125,7 @@ impl Rows {
         &self,
         space: &Space,
         threads: u64,
-        quads: u64,
+        vectors: u64,
         target: &'a Target,
     ) -> Kernel<'a> {
         let axis = space.rank() - 1;
@@ -141,27 +141,27 @@ impl Rows {
         }
         kernel.flag("PACKED", packed);
         kernel.flag("LOGARITHM", self.label == "log_softmax");
-        kernel.constant("QUADS", quads);
+        kernel.constant("VECTORS", vectors);
         kernel.params([("length", space.shape[axis]), ("eps", self.eps.to_bits().into())]);
-        declare_team_reduction(&mut kernel.builder, "team_merge", "Summary", "merge");
-        kernel.include(include_str!("chunk.wgsl"));
+        declare_segmented_reduction(&mut kernel.builder, "segment_merge", "Summary", "merge");
+        kernel.include("rows/chunk.wgsl");
         kernel.include(self.template);
         kernel
     }
 
     fn held(
         &self,
-        schedule: &mut Schedule<'_>,
+        recorder: &mut Recorder<'_>,
         space: &Space,
-        quads: u64,
+        vectors: u64,
     ) -> Result<(), DeviceError> {
         let axis = space.rank() - 1;
         let rows = space.count(0..axis);
-        let team = space.shape[axis].div_ceil(4 * quads).next_power_of_two();
-        let mut kernel = self.kernel(space, THREADS, quads, schedule.target);
-        kernel.params([("rows", rows), ("team_bits", team.ilog2().into())]);
-        kernel.include(include_str!("held.wgsl"));
-        kernel.launch(schedule, rows.div_ceil(THREADS / team))
+        let segment_size = space.shape[axis].div_ceil(4 * vectors).next_power_of_two();
+        let mut kernel = self.kernel(space, THREADS, vectors, recorder.target);
+        kernel.params([("rows", rows), ("segment_bits", segment_size.ilog2().into())]);
+        kernel.include("rows/held.wgsl");
+        kernel.launch(recorder, rows.div_ceil(THREADS / segment_size))
     }
 
     fn in_parts<'a>(
@@ -171,40 +171,41 @@ impl Rows {
         summaries: Binding,
         target: &'a Target,
     ) -> Kernel<'a> {
-        let mut kernel = self.kernel(space, parts.threads, parts.quads, target);
+        let mut kernel = self.kernel(space, parts.threads, parts.vectors, target);
         kernel.builder.bind("summaries", "Summary", summaries, true);
         kernel.params([("parts", parts.count), ("chunks", parts.chunks)]);
         kernel.params([("part_chunks", parts.part_chunks)]);
-        kernel.include(include_str!("part.wgsl"));
+        kernel.include("rows/part.wgsl");
         kernel
     }
 
-    fn clustered(&self, schedule: &mut Schedule<'_>, space: &Space) -> Result<(), DeviceError> {
-        let (target, axis) = (schedule.target, space.rank() - 1);
+    fn clustered(&self, recorder: &mut Recorder<'_>, space: &Space) -> Result<(), DeviceError> {
+        let (target, axis) = (recorder.target, space.rank() - 1);
         let (rows, cluster) = (space.count(0..axis), u64::from(target.cluster));
-        let parts = Parts::at_most(cluster, space.shape[axis], CLUSTER_THREADS, CLUSTER_QUADS);
+        let parts = Parts::at_most(cluster, space.shape[axis], CLUSTER_THREADS, CLUSTER_VECTORS);
         let slots = parts.count.next_power_of_two();
 
         let size = SUMMARY_BYTES * rows * slots;
-        let resource = schedule.scratch(size);
+        let resource = recorder.scratch(size);
         let mut kernel = self.in_parts(space, parts, Binding { resource, offset: 0, size }, target);
         kernel.params([("rows", rows), ("slot_bits", slots.ilog2().into())]);
-        kernel.include(include_str!("clustered.wgsl"));
-        kernel.launch(schedule, (rows * slots).next_multiple_of(cluster))?;
-        schedule.release(resource);
+        kernel.include("rows/clustered.wgsl");
+        kernel.launch(recorder, (rows * slots).next_multiple_of(cluster))?;
+        recorder.release(resource);
         Ok(())
     }
 
-    fn streamed(&self, schedule: &mut Schedule<'_>, space: &Space) -> Result<(), DeviceError> {
-        let (target, axis) = (schedule.target, space.rank() - 1);
+    fn streamed(&self, recorder: &mut Recorder<'_>, space: &Space) -> Result<(), DeviceError> {
+        let (target, axis) = (recorder.target, space.rank() - 1);
         let (rows, units) = (space.count(0..axis), compute_units(target));
         let threads = threads_up_to(STREAM_THREADS, SUMMARY_BYTES, target);
         let wanted = if rows >= WHOLE_ROWS_PER_UNIT * units { 1 } else { PARTS_PER_UNIT * units };
-        let parts = Parts::at_most(wanted.div_ceil(rows), space.shape[axis], threads, STREAM_QUADS);
+        let parts =
+            Parts::at_most(wanted.div_ceil(rows), space.shape[axis], threads, STREAM_VECTORS);
 
         let whole = parts.count == 1;
         let size = SUMMARY_BYTES * if whole { 1 } else { rows * parts.count };
-        let resource = schedule.scratch(size);
+        let resource = recorder.scratch(size);
         let launches: &[u64] = if whole { &[SUMMARIZE | APPLY] } else { &[SUMMARIZE, APPLY] };
         for &phases in launches {
             let summaries = Binding { resource, offset: 0, size };
@@ -212,10 +213,10 @@ impl Rows {
             kernel.constant("SUMMARIZE", SUMMARIZE);
             kernel.constant("APPLY", APPLY);
             kernel.params([("phases", phases)]);
-            kernel.include(include_str!("streamed.wgsl"));
-            kernel.launch(schedule, rows * parts.count)?;
+            kernel.include("rows/streamed.wgsl");
+            kernel.launch(recorder, rows * parts.count)?;
         }
-        schedule.release(resource);
+        recorder.release(resource);
         Ok(())
     }
 }

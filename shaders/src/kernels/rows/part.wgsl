@@ -1,6 +1,6 @@
 // A part is the chunks of a long row that one workgroup takes: `p.part_chunks`, and at least one.
 
-const CHUNK_LENGTH = 4u * QUADS * THREADS;
+const CHUNK_LENGTH = 4u * VECTORS * THREADS;
 
 struct Part {
     row: u32,
@@ -31,7 +31,7 @@ fn summarize_part(part: Part, thread: u32) -> Summary {
             break;
         }
     }
-    return team_merge(total, thread, 1u, THREADS);
+    return segment_merge(total, thread, 1u, THREADS);
 }
 
 // Starts from the last chunk, which is in `values`, and goes backwards, since what was read last is

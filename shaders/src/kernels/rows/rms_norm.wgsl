@@ -1,8 +1,8 @@
 // The sum of squares.
 alias Summary = f32;
 
-fn adjust(quad: vec4<f32>, first: f32) -> vec4<f32> {
-    return quad;
+fn adjust(vector: vec4<f32>, first: f32) -> vec4<f32> {
+    return vector;
 }
 
 fn no_summary() -> Summary {
@@ -11,11 +11,11 @@ fn no_summary() -> Summary {
 
 fn summarize(chunk: Chunk) -> Summary {
     var sums = vec4(0.0);
-    for (var turn = 0u; turn < QUADS; turn++) {
-        let quad = or_zero(values[turn], live_in(chunk, turn));
-        sums = fma(quad, quad, sums);
-    }
-    return quad_sum(sums);
+    #filter unroll("turn", VECTORS)
+        let vector = or_zero(values[turn], live_in(chunk, turn));
+        sums = fma(vector, vector, sums);
+    #endfilter
+    return horizontal_sum(sums);
 }
 
 fn merge(a: Summary, b: Summary) -> Summary {
@@ -26,6 +26,6 @@ fn conclude(total: Summary) -> vec2<f32> {
     return vec2(0.0, inverseSqrt(total / f32(p.length) + bitcast<f32>(p.eps)));
 }
 
-fn apply(quad: vec4<f32>, columns: vec4<u32>, factors: vec2<f32>) -> vec4<f32> {
-    return quad * factors.y * weight_quad(weight_start(0u), columns);
+fn apply(vector: vec4<f32>, columns: vec4<u32>, factors: vec2<f32>) -> vec4<f32> {
+    return vector * factors.y * weight_load(weight_start(0u), columns);
 }

@@ -1,8 +1,8 @@
 // The greatest element, and the sum of `e^(x - greatest)`.
 alias Summary = vec2<f32>;
 
-fn adjust(quad: vec4<f32>, first: f32) -> vec4<f32> {
-    return quad;
+fn adjust(vector: vec4<f32>, first: f32) -> vec4<f32> {
+    return vector;
 }
 
 fn no_summary() -> Summary {
@@ -11,21 +11,21 @@ fn no_summary() -> Summary {
 
 fn summarize(chunk: Chunk) -> Summary {
     var tops = vec4(LOWEST);
-    for (var turn = 0u; turn < QUADS; turn++) {
+    #filter unroll("turn", VECTORS)
         tops = max(tops, values[turn]);
-    }
-    let top = quad_max(tops);
+    #endfilter
+    let top = horizontal_max(tops);
     var sums = vec4(0.0);
-    for (var turn = 0u; turn < QUADS; turn++) {
+    #filter unroll("turn", VECTORS)
         // One term is 1, so a subnormal one counts for nothing.
-        let powers = opaque_quad(values[turn] - top) * 1.442695;
+        let powers = opaque_vector(values[turn] - top) * 1.442695;
         var terms: vec4<f32>;
-        for (var lane = 0u; lane < 4u; lane++) {
+        #filter unroll("lane", 4)
             terms[lane] = hardware_exp2(powers[lane]);
-        }
+        #endfilter
         sums += or_zero(terms, live_in(chunk, turn));
-    }
-    return Summary(top, quad_sum(sums));
+    #endfilter
+    return Summary(top, horizontal_sum(sums));
 }
 
 fn merge(a: Summary, b: Summary) -> Summary {
@@ -43,9 +43,9 @@ fn conclude(total: Summary) -> vec2<f32> {
     return vec2(total.x, select(factor, nan_f32(), undefined));
 }
 
-fn apply(quad: vec4<f32>, columns: vec4<u32>, factors: vec2<f32>) -> vec4<f32> {
+fn apply(vector: vec4<f32>, columns: vec4<u32>, factors: vec2<f32>) -> vec4<f32> {
     if LOGARITHM {
-        return opaque_quad(quad - factors.x) - factors.y;
+        return opaque_vector(vector - factors.x) - factors.y;
     }
-    return decay_quad(quad, vec4(factors.x)) * factors.y;
+    return decay_vector(vector, vec4(factors.x)) * factors.y;
 }

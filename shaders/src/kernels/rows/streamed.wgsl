@@ -10,7 +10,7 @@ fn run(group: u32, thread: u32) {
         for (var other = thread; other < p.parts; other += THREADS) {
             total = merge(total, summaries[part.row * p.parts + other]);
         }
-        total = team_merge(total, thread, 1u, THREADS);
+        total = segment_merge(total, thread, 1u, THREADS);
         read_chunk(chunk_of(part, part.end - 1u, thread));
     }
 

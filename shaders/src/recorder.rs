@@ -1,22 +1,22 @@
-//! A plan in the making.
+//! Records the launches of an op while the planner works them out.
 
-use crate::{Plan, Resource, Target};
+use crate::{LaunchList, Resource, Target};
 
 /// Collects launches, and lends them scratch buffers.
-pub(crate) struct Schedule<'a> {
+pub(crate) struct Recorder<'a> {
     pub target: &'a Target,
-    pub plan: Plan,
+    pub list: LaunchList,
     idle: Vec<usize>,
 }
 
-impl<'a> Schedule<'a> {
+impl<'a> Recorder<'a> {
     pub fn new(target: &'a Target) -> Self {
-        Self { target, plan: Plan::default(), idle: Vec::new() }
+        Self { target, list: LaunchList::default(), idle: Vec::new() }
     }
 
     /// A buffer of at least `bytes`, which holds anything.
     pub fn scratch(&mut self, bytes: u64) -> Resource {
-        let sizes = &mut self.plan.scratch;
+        let sizes = &mut self.list.scratch;
         let index = self.idle.pop().unwrap_or_else(|| {
             sizes.push(0);
             sizes.len() - 1
