@@ -10,6 +10,8 @@ use crate::{Binding, Launch, LaunchList, ParamSpace, Resource, ScalarParam, Sour
 
 const MAX_SOURCE_BYTES: usize = 4 << 20;
 const MAX_SCALARS: usize = 256;
+/// The work that an invocation of a user's kernel is taken to do.
+const INVOCATION_WORK: u64 = 1024;
 
 /// The launch of a user's kernel.
 ///
@@ -53,6 +55,10 @@ pub fn plan_custom(op: &OpSpec, target: &Target) -> Result<CustomPlan, DeviceErr
         params: vec![0; words],
         scalars: (0..scalars).map(|at| ScalarParam { scalar: at, high: false, word: at }).collect(),
         workgroups,
+        work: workgroups
+            .iter()
+            .chain(&entry.workgroup_size)
+            .fold(INVOCATION_WORK, |work, &count| work.saturating_mul(count.into())),
     };
     let launches = if workgroups.contains(&0) { Vec::new() } else { vec![launch] };
     Ok(CustomPlan {

@@ -55,6 +55,8 @@ pub struct Launch {
     pub scalars: Vec<ScalarParam>,
     /// Workgroups along each axis, none of them 0.
     pub workgroups: [u32; 3],
+    /// An estimate of its work, in multiply-adds. Moving a byte counts as four.
+    pub work: u64,
 }
 
 impl Launch {

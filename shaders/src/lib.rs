@@ -22,4 +22,4 @@ pub use planner::plan;
 pub use pool::{Pool, PoolUsage};
 #[doc(hidden)]
 pub use samples::samples;
-pub use target::Target;
+pub use target::{Costs, Target};

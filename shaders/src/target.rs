@@ -38,6 +38,34 @@ pub struct Target {
     /// Whether the compiler keeps to IEEE 754: it never reorders arithmetic or assumes away NaN,
     /// `fma` is fused, and packing to `f16` rounds to nearest even. WGSL promises none of that.
     pub strict_floats: bool,
+    /// The most [work](crate::Launch::work) in one launch, unless a single workgroup does more.
+    /// Graphics drivers reset a GPU that spends about two seconds on one submission.
+    pub max_work: u64,
+    /// The figures by which `matmul` chooses its tiles.
+    pub costs: Costs,
+}
+
+/// What things cost on one compute unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Costs {
+    /// Multiply-adds of `f32` in a cycle.
+    pub fmas_per_cycle: u32,
+    /// The fewest invocations with which it hides its latencies.
+    pub busy_invocations: u32,
+    /// The cycles that one more launch takes.
+    pub launch_cycles: u32,
+    /// Partial sums that it writes and reads back in a cycle.
+    pub partials_per_cycle: u32,
+}
+
+impl Costs {
+    /// The figures of NVIDIA's Hopper GPUs. Other devices use them until they have their own.
+    pub const HOPPER: Self = Self {
+        fmas_per_cycle: 128,
+        busy_invocations: 256,
+        launch_cycles: 4000,
+        partials_per_cycle: 3,
+    };
 }
 
 impl Target {
@@ -58,6 +86,9 @@ impl Target {
         f64: false,
         i64: false,
         strict_floats: false,
+        // A slow integrated GPU does this in a fifth of a second.
+        max_work: 1 << 33,
+        costs: Costs::HOPPER,
     };
 
     /// A device that the CUDA backend drives, of compute capability `sm`. A binding is a pointer
@@ -79,6 +110,8 @@ impl Target {
             f64: true,
             i64: true,
             strict_floats: true,
+            max_work: u64::MAX,
+            costs: Costs::HOPPER,
         }
     }
 

@@ -12,6 +12,9 @@ use crate::{Binding, Launch, ParamSpace, Resource, ScalarParam, Source, Target};
 /// Invocations in a workgroup, unless a kernel asks for another number.
 pub(crate) const THREADS: u64 = 256;
 
+/// The [work](Launch::work) of reading or writing one element.
+pub(crate) const ELEMENT_WORK: u64 = 16;
+
 /// Adds a formatted line to the body of `main`.
 macro_rules! emit {
     ($builder:expr, $($format:tt)*) => { $builder.line(format_args!($($format)*)) };
@@ -129,8 +132,14 @@ impl<'a> Builder<'a> {
         name
     }
 
-    /// Records `groups` workgroups, in as many launches as the device's grid needs.
-    pub fn launch(mut self, recorder: &mut Recorder<'_>, groups: u64) -> Result<(), DeviceError> {
+    /// Records `groups` workgroups that each do about `group_work`, in as many launches as the
+    /// device's limits on a grid and on [work](Target::max_work) need.
+    pub fn launch(
+        mut self,
+        recorder: &mut Recorder<'_>,
+        groups: u64,
+        group_work: u64,
+    ) -> Result<(), DeviceError> {
         if self.bindings.len() > self.target.max_bindings as usize {
             return Err(DeviceError::Unsupported(format!(
                 "{} needs {} storage bindings, and the device has {}",
@@ -146,9 +155,12 @@ impl<'a> Builder<'a> {
         }
         let source = Arc::new(self.source());
         let [max_width, max_height, _] = self.target.max_workgroups.map(u64::from);
+        let affordable = (self.target.max_work / group_work.max(1)).max(1);
+        // Equal shares leave no short last launch that would idle most of the device.
+        let share = groups.div_ceil(groups.div_ceil(affordable).max(1));
         let mut first = 0;
         while first < groups {
-            let count = (groups - first).min(max_width * max_height);
+            let count = (groups - first).min(share).min(max_width * max_height);
             let height = count.div_ceil(max_width);
             let width = count.div_ceil(height);
             let mut params = self.params.clone();
@@ -159,6 +171,7 @@ impl<'a> Builder<'a> {
                 params,
                 scalars: self.scalars.clone(),
                 workgroups: [width as u32, height as u32, 1],
+                work: count.saturating_mul(group_work),
             });
             first += count;
         }

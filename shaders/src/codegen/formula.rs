@@ -2,17 +2,20 @@
 
 use std::fmt::Write;
 
-use registry_core::expr::{Expr, Node};
+use registry_core::expr::{Binary, Expr, Node};
 use registry_core::{DType, DeviceError, OpSpec};
 
-use super::Builder;
 use super::value::{binary, bits_type, cast, from_bits, to_bits, unary, value_type};
+use super::{Builder, ELEMENT_WORK};
 use crate::space::View;
 use crate::{Resource, Target};
 
 /// Constants are parameters: one may be a length, and a driver that saw a zero could fold away a
 /// NaN. Past this many they are literals, which bounds the parameter block.
 const CONSTANT_PARAMS: usize = 32;
+
+/// The work of a library function, or of `f64` arithmetic on a GPU that is made for graphics.
+const FUNCTION_WORK: u64 = 32;
 
 /// A checked expression.
 #[derive(Clone)]
@@ -46,6 +49,18 @@ impl Formula {
         let input = Node::Input(0);
         let leaves = vec![(input, dtype)];
         Self { nodes: vec![input], types: vec![dtype], leaves, dtype, raises: false }
+    }
+
+    /// The [work](crate::Launch::work) for one element, with its loads and its store.
+    pub fn work(&self) -> u64 {
+        let work = |(node, &dtype): (&Node, &DType)| match node {
+            Node::Input(_) => ELEMENT_WORK,
+            Node::Unary(..) | Node::Binary(Binary::Div | Binary::Rem, ..) => FUNCTION_WORK,
+            Node::Binary(Binary::Pow | Binary::Atan2, ..) => 4 * FUNCTION_WORK,
+            _ if dtype == DType::F64 => FUNCTION_WORK,
+            _ => 2,
+        };
+        ELEMENT_WORK + self.nodes.iter().zip(&self.types).map(work).sum::<u64>()
     }
 
     /// A view for each argument. An input that the output overwrites is a view of the output.

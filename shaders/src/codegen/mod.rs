@@ -12,7 +12,7 @@ mod segment;
 mod value;
 mod walk;
 
-pub(crate) use builder::{Builder, THREADS, emit};
+pub(crate) use builder::{Builder, ELEMENT_WORK, THREADS, emit};
 pub(crate) use formula::Formula;
 pub(crate) use operand::{Access, Operand};
 pub(crate) use segment::declare_segmented_reduction;

@@ -69,7 +69,13 @@ impl<'a> Kernel<'a> {
         }
     }
 
-    pub fn launch(mut self, recorder: &mut Recorder<'_>, groups: u64) -> Result<(), DeviceError> {
+    /// Records `groups` workgroups that each do about `group_work`.
+    pub fn launch(
+        mut self,
+        recorder: &mut Recorder<'_>,
+        groups: u64,
+        group_work: u64,
+    ) -> Result<(), DeviceError> {
         if let Some(error) = self.error {
             return Err(DeviceError::Compile { line: None, log: error.to_string() });
         }
@@ -77,6 +83,6 @@ impl<'a> Kernel<'a> {
             return Err(DeviceError::Unsupported(format!("a grid of {groups} workgroups")));
         }
         emit!(self.builder, "run(group, thread);");
-        self.builder.launch(recorder, groups)
+        self.builder.launch(recorder, groups, group_work)
     }
 }

@@ -12,7 +12,9 @@
 use registry_core::{DType, DeviceError, Faults, OpSpec, UpdateMode};
 
 use crate::Resource;
-use crate::codegen::{Access, Builder, THREADS, Walk, emit, from_bits, lanes_for, to_bits};
+use crate::codegen::{
+    Access, Builder, ELEMENT_WORK, THREADS, Walk, emit, from_bits, lanes_for, to_bits,
+};
 use crate::recorder::Recorder;
 use crate::space::{Space, View};
 
@@ -138,7 +140,7 @@ fn raise_out_of_range(recorder: &mut Recorder<'_>) -> Result<(), DeviceError> {
     let mut builder = Builder::new("out_of_range", recorder.target);
     builder.bind_faults();
     emit!(builder, "if thread == 0u {{ raise({}u); }}", Faults::INDEX_OUT_OF_RANGE.0);
-    builder.launch(recorder, 1)
+    builder.launch(recorder, 1, THREADS)
 }
 
 struct Transfer {
@@ -218,6 +220,10 @@ impl Transfer {
             bits = old.iter().zip(&bits).map(|(old, new)| sum_bits(dtype, old, new)).collect();
         }
         cursor.store(&mut builder, destination, &bases[DESTINATION], &bits);
-        builder.launch(recorder, walk.steps().div_ceil(THREADS))
+        builder.launch(
+            recorder,
+            walk.steps().div_ceil(THREADS),
+            THREADS * walk.lanes as u64 * 3 * ELEMENT_WORK,
+        )
     }
 }

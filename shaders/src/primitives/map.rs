@@ -69,7 +69,7 @@ pub(super) fn raise_apart_if_crowded(
             }
             formula.declare(&mut builder)?;
             builder.local(formula.call(&arguments, 0, "true"));
-            builder.launch(recorder, walk.count.div_ceil(THREADS))
+            builder.launch(recorder, walk.count.div_ceil(THREADS), THREADS * formula.work())
         },
     )?;
     formula.raises = false;
@@ -134,5 +134,6 @@ fn launch(
         cursor.store(&mut builder, &output, &output.origin, &bits);
         emit!(builder, "}}");
     }
-    builder.launch(recorder, walk.steps().div_ceil(THREADS * unroll))
+    let work = THREADS * unroll * walk.lanes as u64 * formula.work();
+    builder.launch(recorder, walk.steps().div_ceil(THREADS * unroll), work)
 }

@@ -200,7 +200,8 @@ impl Reduction<'_> {
         let base = format!("{} + part * {}", output.origin, output.stride(&mut builder, kept));
         place.store(&mut builder, &output, &base, &bits);
         emit!(builder, "}}");
-        builder.launch(recorder, shape.blocks * shape.parts)
+        let elements = shape.span * THREADS / shape.segment_size * outer.lanes as u64;
+        builder.launch(recorder, shape.blocks * shape.parts, elements * self.formula.work())
     }
 
     /// Declares `evaluate` and `combine`.

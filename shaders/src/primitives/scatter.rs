@@ -12,7 +12,7 @@
 use registry_core::{DeviceError, Faults, OpSpec, UpdateMode};
 
 use super::indirect::{DESTINATION, Rule, SOURCE, indices_along, sum_bits};
-use crate::codegen::{Builder, THREADS, Walk, bits_type, emit};
+use crate::codegen::{Builder, ELEMENT_WORK, THREADS, Walk, bits_type, emit};
 use crate::recorder::Recorder;
 use crate::space::{Space, View};
 use crate::{Binding, Resource};
@@ -26,6 +26,8 @@ const TILE: u64 = 2 * THREADS;
 const BLOCK: u64 = 64;
 /// An entry is its coordinate and its position, a word each.
 const ENTRY_BYTES: u64 = 8;
+/// The work of any pass for one entry.
+const ENTRY_WORK: u64 = 8 * ELEMENT_WORK;
 
 pub(super) fn plan(
     recorder: &mut Recorder<'_>,
@@ -112,7 +114,9 @@ fn sort(recorder: &mut Recorder<'_>, space: &Space, rule: Rule) -> Result<Bindin
         emit!(builder, "sort_tile(group, thread, p.run);");
         passes.push(builder);
     }
-    passes.into_iter().try_for_each(|builder| builder.launch(recorder, groups))?;
+    passes
+        .into_iter()
+        .try_for_each(|builder| builder.launch(recorder, groups, TILE * ENTRY_WORK))?;
     Ok(sorted)
 }
 
@@ -142,7 +146,7 @@ fn set(recorder: &mut Recorder<'_>, space: &Space, sorted: Binding) -> Result<()
     let bits = cursor.load(&mut builder, &values, &base);
     let base = format!("{} + own.y * {}", output.origin, output.stride(&mut builder, 0));
     cursor.store(&mut builder, &output, &base, &bits);
-    builder.launch(recorder, (count * columns.count).div_ceil(THREADS))
+    builder.launch(recorder, (count * columns.count).div_ceil(THREADS), THREADS * ENTRY_WORK)
 }
 
 fn add(recorder: &mut Recorder<'_>, space: &Space, sorted: Binding) -> Result<(), DeviceError> {
@@ -189,7 +193,11 @@ fn add(recorder: &mut Recorder<'_>, space: &Space, sorted: Binding) -> Result<()
         let base = format!("{} + key * {}", output.origin, output.stride(&mut builder, 0));
         let old = cursor.load(&mut builder, &output, &base);
         cursor.store(&mut builder, &output, &base, &[sum_bits(dtype, &old[0], "total")]);
-        builder.launch(recorder, (count * columns.count).div_ceil(THREADS))?;
+        builder.launch(
+            recorder,
+            (count * columns.count).div_ceil(THREADS),
+            THREADS * ENTRY_WORK,
+        )?;
 
         if let Some(spent) = carried.replace(carries) {
             recorder.release(spent.resource);

@@ -123,7 +123,11 @@ impl Tiling {
         let base = row_start(&mut builder, &output);
         column.store(&mut builder, &output, &base, &bits);
         emit!(builder, "}} }}");
-        builder.launch(recorder, batches.count * tiles_down * tiles_across)
+        builder.launch(
+            recorder,
+            batches.count * tiles_down * tiles_across,
+            side * side * formula.work(),
+        )
     }
 
     /// Copies this workgroup's square of `input` to its tile, with every load before any store.

@@ -65,6 +65,19 @@ fn attention_stores_no_scores() {
 }
 
 #[test]
+fn a_slow_device_gets_launches_of_bounded_work() {
+    let slow = Target { max_binding_bytes: 1 << 31, workgroup_bytes: 32 << 10, ..Target::BASELINE };
+    let multiply_adds = [(matmul(4096, 4096, 4096), 1 << 36), (attention(8192, 8192), 12 << 33)];
+    for (op, least) in multiply_adds {
+        let launches = plan(&op, &slow).unwrap().launches;
+        assert!(launches.iter().all(|launch| launch.work <= slow.max_work), "{op:?}");
+        let total: u64 = launches.iter().map(|launch| launch.work).sum();
+        assert!((least..2 * least).contains(&total), "{total} for {op:?}");
+        assert_eq!(planned(&op).launches.len(), 1);
+    }
+}
+
+#[test]
 fn matrices_past_the_binding_limit_are_cut_to_fit() {
     for op in [matmul(40_000, 40_000, 40_000), matmul(1, 70_001, 70_003), matmul(1, 1, 1 << 33)] {
         let bindings = planned(&op).launches.into_iter().flat_map(|launch| launch.bindings);

@@ -54,7 +54,8 @@ impl WgpuDevice {
         let (device, queue) = adapter.request_device()?;
         let max_buffer_bytes = adapter.max_buffer_bytes();
         let gpu = Arc::new(Gpu::new(device, queue));
-        let queue = Queue::new(Arc::clone(&gpu)).map_err(|error| adapter.open_failed(&error))?;
+        let queue = Queue::new(Arc::clone(&gpu), target.max_work)
+            .map_err(|error| adapter.open_failed(&error))?;
         Ok(Self {
             notifier: Notifier::default(),
             queue: Mutex::new(queue),

@@ -43,6 +43,9 @@ pub struct Queue {
     weight: u64,
     weight_limit: u64,
     launches: u32,
+    /// The batch's arithmetic, and the most that it may hold before a driver could take it for a hang.
+    work: u64,
+    max_work: u64,
     submitter: Option<Submitter>,
     submitted: VecDeque<Ticket>,
     groups: BindGroups,
@@ -55,7 +58,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(gpu: Arc<Gpu>) -> Result<Self, DeviceError> {
+    pub fn new(gpu: Arc<Gpu>, max_work: u64) -> Result<Self, DeviceError> {
         let uniforms =
             gpu.buffer(UNIFORM_BYTES as u64, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
         Ok(Self {
@@ -64,6 +67,8 @@ impl Queue {
             weight: 0,
             weight_limit: FIRST_BATCH_WEIGHT,
             launches: 0,
+            work: 0,
+            max_work,
             submitter: None,
             submitted: VecDeque::new(),
             groups: BindGroups::new(gpu.device.clone(), uniforms.clone()),
@@ -88,6 +93,9 @@ impl Queue {
         resolve: impl Resolve<'a>,
     ) -> Result<(), DeviceError> {
         let launch = &stage.launch;
+        if self.work > 0 && self.work.saturating_add(launch.work) > self.max_work {
+            self.submit(self.launches >= LAUNCHES_WORTH_A_THREAD)?;
+        }
         let mut params = SmallVec::<[u32; 64]>::from_slice(&launch.params);
         launch.patch(&mut params, scalars);
         let params: &[u8] = bytemuck::cast_slice(&params);
@@ -109,6 +117,7 @@ impl Queue {
         drop(blocks);
         self.weight += 1 + (bytes >> 20);
         self.launches += 1;
+        self.work = self.work.saturating_add(launch.work);
 
         let immediates = if launch.source.params == ParamSpace::Immediate { params } else { &[] };
         let pass = self.batch().pass(&stage.pipeline, immediates);
@@ -201,7 +210,7 @@ impl Queue {
         if self.weight == 0 {
             return Ok(());
         }
-        (self.weight, self.launches) = (0, 0);
+        (self.weight, self.launches, self.work) = (0, 0, 0);
         self.serial += 1;
         if !self.uniform_data.is_empty() {
             self.gpu.queue.write_buffer(&self.uniforms, 0, &self.uniform_data);

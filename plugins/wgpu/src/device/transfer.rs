@@ -161,6 +161,7 @@ impl WgpuDevice {
             ],
             scalars: Vec::new(),
             workgroups: [1; 3],
+            work: 1,
         };
         let stage = self.stage(launch, &Author::Planner)?;
         self.enqueue(|queue| queue.launch(&stage, &[], |_| Some(buffer)))

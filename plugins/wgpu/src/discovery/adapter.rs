@@ -78,6 +78,7 @@ impl Adapter {
     pub fn target(&self) -> Target {
         let mut target = limits::target(&self.raw.limits(), self.raw.features(), &self.info);
         target.compute_units = self.facts.compute_units;
+        target.max_work = limits::max_work(self.info.device_type, target.compute_units);
         target.cooperative_f16 = target.f16
             && self.raw.features().contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
             && limits::multiplies_f16(&self.raw.cooperative_matrix_properties());

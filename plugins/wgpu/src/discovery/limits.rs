@@ -49,6 +49,16 @@ pub fn target(limits: &wgpu::Limits, features: Features, info: &wgpu::AdapterInf
     target
 }
 
+/// The work that a submission may hold. The slowest device of each kind takes a few tenths of a
+/// second over it, where drivers allow two seconds.
+pub fn max_work(device_type: wgpu::DeviceType, compute_units: Option<u32>) -> u64 {
+    match (device_type, compute_units) {
+        (_, Some(units)) => u64::from(units.max(1)) << 31,
+        (wgpu::DeviceType::DiscreteGpu, None) => 1 << 35,
+        (_, None) => Target::BASELINE.max_work,
+    }
+}
+
 /// `target` under a driver's settings, which can only lower its limits.
 pub fn lowered(mut target: Target, settings: &BTreeMap<String, String>) -> Result<Target, Reason> {
     let setting = |key: &str, least: u64| {
@@ -65,6 +75,7 @@ pub fn lowered(mut target: Target, settings: &BTreeMap<String, String>) -> Resul
     target.max_workgroups = target.max_workgroups.map(|most| most.min(workgroups));
     let bytes = setting("max_workgroup_bytes", Target::BASELINE.workgroup_bytes.into())?;
     target.workgroup_bytes = target.workgroup_bytes.min(bytes.try_into().unwrap_or(u32::MAX));
+    target.max_work = target.max_work.min(setting("max_work", 1)?);
     let subgroup_size = setting("max_subgroup_size", 0)?;
     target.subgroup_sizes =
         target.subgroup_sizes.filter(|sizes| u64::from(sizes.1) <= subgroup_size);

@@ -5,7 +5,7 @@ use registry_core::{DType, DeviceError, OpSpec};
 use super::floats::{Floats, bind_items, packs};
 use super::kernel::Kernel;
 use super::{compute_units, spec, threads_up_to};
-use crate::codegen::{THREADS, declare_segmented_reduction};
+use crate::codegen::{ELEMENT_WORK, THREADS, declare_segmented_reduction};
 use crate::recorder::Recorder;
 use crate::space::{Space, View};
 use crate::{Binding, Resource, Target};
@@ -82,7 +82,8 @@ fn search(recorder: &mut Recorder<'_>, space: &Space) -> Result<(), DeviceError>
     kernel.constant("TURNS", TURNS);
     kernel.params([("length", length), ("part_length", part_length)]);
     kernel.include("argmax/search.wgsl");
-    kernel.launch(recorder, rows.div_ceil(threads / segment_size) * parts)?;
+    let work = threads / segment_size * part_length.min(length) * ELEMENT_WORK;
+    kernel.launch(recorder, rows.div_ceil(threads / segment_size) * parts, work)?;
 
     let Some(candidates) = candidates else { return Ok(()) };
     let segment_size = parts.next_power_of_two().min(THREADS);
@@ -90,7 +91,8 @@ fn search(recorder: &mut Recorder<'_>, space: &Space) -> Result<(), DeviceError>
     kernel.builder.bind("candidates", "Candidate", candidates, false);
     report_indices(&mut kernel, space);
     kernel.include("argmax/parts.wgsl");
-    kernel.launch(recorder, rows.div_ceil(THREADS / segment_size))?;
+    let work = THREADS / segment_size * parts * 2 * ELEMENT_WORK;
+    kernel.launch(recorder, rows.div_ceil(THREADS / segment_size), work)?;
     recorder.release(candidates.resource);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use registry_core::DeviceError;
 
 use super::{Attention, K, OUT, Q, V};
-use crate::codegen::{THREADS, declare_segmented_reduction};
+use crate::codegen::{ELEMENT_WORK, THREADS, declare_segmented_reduction};
 use crate::kernels::floats::{Floats, dense_view, packs};
 use crate::kernels::kernel::Kernel;
 use crate::kernels::{compute_units, threads_up_to};
@@ -87,7 +87,8 @@ pub(super) fn plan(recorder: &mut Recorder<'_>, attention: Attention) -> Result<
     declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
     kernel.include("attention/mean.wgsl");
     kernel.include("attention/single.wgsl");
-    kernel.launch(recorder, queries * slices * parts)?;
+    let work = n.div_ceil(parts) * (d + 4 * segment_size) * ELEMENT_WORK;
+    kernel.launch(recorder, queries * slices * parts, work)?;
     weights.map_or(Ok(()), |weights| merge_parts(recorder, &results, weights))
 }
 
@@ -110,7 +111,8 @@ fn merge_parts(
     kernel.params([("queries", queries), ("e", e), ("parts", results.shape[part_axis])]);
     kernel.include("attention/mean.wgsl");
     kernel.include("attention/merge_parts.wgsl");
-    kernel.launch(recorder, (queries * e.div_ceil(4)).div_ceil(THREADS))?;
+    let work = THREADS * 4 * results.shape[part_axis] * ELEMENT_WORK;
+    kernel.launch(recorder, (queries * e.div_ceil(4)).div_ceil(THREADS), work)?;
     for scratch in results.views[0].resource.into_iter().chain([weights.resource]) {
         recorder.release(scratch);
     }

@@ -4,7 +4,7 @@ use registry_core::DeviceError;
 
 use super::{Attention, K, OUT, Q, V};
 use crate::Target;
-use crate::codegen::declare_segmented_reduction;
+use crate::codegen::{ELEMENT_WORK, declare_segmented_reduction};
 use crate::kernels::floats::packs;
 use crate::kernels::kernel::Kernel;
 use crate::recorder::Recorder;
@@ -33,7 +33,7 @@ pub(super) fn plan(
     attention: &Attention,
     depth: u64,
 ) -> Result<(), DeviceError> {
-    let ([m_axis, n_axis, d_axis, e_axis], [m, _, _, e]) = (attention.axes(), attention.sizes());
+    let ([m_axis, n_axis, d_axis, e_axis], [m, n, d, e]) = (attention.axes(), attention.sizes());
     let value_vectors = e.div_ceil(SIDE).min(MOST_VALUE_VECTORS);
     let (tiles, slices) = (m.div_ceil(SIDE), e.div_ceil(SIDE * value_vectors));
     let packed = packs(&attention.space, V, e_axis);
@@ -63,5 +63,6 @@ pub(super) fn plan(
     declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
     kernel.include("attention/mean.wgsl");
     kernel.include("attention/tiled.wgsl");
-    kernel.launch(recorder, attention.heads() * tiles * slices)
+    let work = SIDE * n * (d + SIDE * value_vectors + ELEMENT_WORK);
+    kernel.launch(recorder, attention.heads() * tiles * slices, work)
 }

@@ -14,6 +14,8 @@ use crate::space::{Space, View};
 const ROOMS: [u64; 2] = [32, 64];
 /// The workgroup memory besides the two matrices.
 const OTHER_BYTES: u64 = 6 << 10;
+/// The work of a dozen sweeps, for each unit of the order cubed.
+const WORK_PER_CUBE: u64 = 128;
 
 pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), DeviceError> {
     op.only_attrs(&[])?;
@@ -54,7 +56,7 @@ pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), Devic
         declare_segmented_reduction(&mut kernel.builder, "segment_max", "vec2<u32>", "max");
         declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec2<f32>", "add_pairs");
         kernel.include("eigh/jacobi.wgsl");
-        kernel.launch(recorder, space.count(0..leading))?;
+        kernel.launch(recorder, space.count(0..leading), WORK_PER_CUBE * room.pow(3))?;
     }
     Ok(())
 }

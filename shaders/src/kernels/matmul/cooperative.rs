@@ -5,6 +5,7 @@ use registry_core::{DType, DeviceError};
 
 use super::{A, B, OUT, Product, Split};
 use crate::Target;
+use crate::codegen::ELEMENT_WORK;
 use crate::kernels::compute_units;
 use crate::kernels::floats::{bind_items, packs};
 use crate::kernels::kernel::Kernel;
@@ -79,5 +80,6 @@ fn launch(
     product.declare(&mut kernel, split, packs(space, OUT, n_axis));
     kernel.params([("tiles_down", down), ("tiles_across", across)]);
     kernel.include("matmul/cooperative.wgsl");
-    kernel.launch(recorder, product.batches() * split.parts * down * across)
+    let work = TILE * TILE * (split.length + ELEMENT_WORK);
+    kernel.launch(recorder, product.batches() * split.parts * down * across, work)
 }

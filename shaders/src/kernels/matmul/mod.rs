@@ -12,7 +12,7 @@ use registry_core::{DeviceError, OpSpec};
 use super::floats::{Floats, dense_view, packs};
 use super::kernel::Kernel;
 use super::spec;
-use crate::codegen::{THREADS, declare_segmented_reduction};
+use crate::codegen::{ELEMENT_WORK, THREADS, declare_segmented_reduction};
 use crate::recorder::Recorder;
 use crate::space::{MAX_ELEMENTS, Space};
 use crate::{Resource, Target};
@@ -211,5 +211,5 @@ fn add_parts(recorder: &mut Recorder<'_>, mut space: Space) -> Result<(), Device
     kernel.params([("length", length), ("parts", parts), ("across", across), ("strips", strips)]);
     declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
     kernel.include("matmul/add_parts.wgsl");
-    kernel.launch(recorder, space.count(0..axis) * strips)
+    kernel.launch(recorder, space.count(0..axis) * strips, 4 * across * (parts + 1) * ELEMENT_WORK)
 }

@@ -3,7 +3,7 @@
 use registry_core::DeviceError;
 
 use super::{A, B, OUT, Product, Split};
-use crate::codegen::{THREADS, declare_segmented_reduction};
+use crate::codegen::{ELEMENT_WORK, THREADS, declare_segmented_reduction};
 use crate::kernels::floats::packs;
 use crate::kernels::kernel::Kernel;
 use crate::kernels::{compute_units, power_below, threads_up_to};
@@ -82,7 +82,8 @@ fn dots(recorder: &mut Recorder<'_>, product: Product, rows: u64) -> Result<(), 
         kernel.params([("segment_size", segment_size), ("columns", columns)]);
         declare_segmented_reduction(&mut kernel.builder, "segment_sum", "f32", "add");
         kernel.include("matmul/dots.wgsl");
-        kernel.launch(recorder, groups * split.parts)
+        let work = THREADS / segment_size * split.length * (ELEMENT_WORK + rows);
+        kernel.launch(recorder, groups * split.parts, work)
     })
 }
 
@@ -120,6 +121,7 @@ fn scaled_rows(
         kernel.params([("across", across), ("strips", strips)]);
         declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
         kernel.include("matmul/scaled_rows.wgsl");
-        kernel.launch(recorder, groups * split.parts)
+        let work = 4 * across * split.length * (ELEMENT_WORK + rows);
+        kernel.launch(recorder, groups * split.parts, work)
     })
 }

@@ -5,6 +5,7 @@ use registry_core::{DType, DeviceError};
 
 use super::{A, B, OUT, Product, Split};
 use crate::Target;
+use crate::codegen::ELEMENT_WORK;
 use crate::kernels::compute_units;
 use crate::kernels::floats::packs;
 use crate::kernels::kernel::Kernel;
@@ -39,15 +40,8 @@ const MODEST_SUMS: u64 = 64;
 /// whole vector must lie in adjacent registers, which leaves a compiler less choice of their banks.
 const LEAST_UNPACKED_STEPS: u64 = 2048;
 
-// The cost model counts the cycles of one compute unit.
-const FMAS_PER_CYCLE: f64 = 128.0;
-/// With fewer invocations than this, a unit can't hide its latencies.
-const BUSY_THREADS: f64 = 256.0;
 /// What filling the pipeline and writing the tile cost, in steps of `k`.
 const OVERHEAD_STEPS: u64 = 24;
-const LAUNCH_CYCLES: f64 = 4000.0;
-/// Elements of the parts that a unit writes and reads back in a cycle.
-const PARTIALS_PER_CYCLE: f64 = 3.0;
 const LEAST_PART_LENGTH: u64 = 64;
 const MOST_PARTS: u64 = 1024;
 
@@ -75,14 +69,18 @@ impl Tile {
         [0, 1].map(|side| product.sizes()[side].div_ceil(self.sides()[side]))
     }
 
-    fn cycles(&self, product: &Product, split: Split, units: u64) -> f64 {
+    /// The cost model: the cycles that the busiest compute unit would take.
+    fn cycles(&self, product: &Product, split: Split, target: &Target) -> f64 {
+        let (units, costs) = (compute_units(target), target.costs);
         let ([down, across], [rows, columns]) = (self.counts(product), self.sides());
         let per_unit = (product.batches() * down * across * split.parts).div_ceil(units) as f64;
-        let busy = (per_unit * self.threads() as f64 / BUSY_THREADS).min(1.0).sqrt();
+        let busy =
+            (per_unit * self.threads() as f64 / f64::from(costs.busy_invocations)).min(1.0).sqrt();
         let fmas = per_unit * (rows * columns * (split.length + OVERHEAD_STEPS)) as f64;
         let partials = (split.parts * product.outputs()) as f64 / units as f64;
-        let adding = LAUNCH_CYCLES + partials / PARTIALS_PER_CYCLE;
-        fmas / (FMAS_PER_CYCLE * self.efficiency * busy)
+        let adding =
+            f64::from(costs.launch_cycles) + partials / f64::from(costs.partials_per_cycle);
+        fmas / (f64::from(costs.fmas_per_cycle) * self.efficiency * busy)
             + if split.parts > 1 { adding } else { 0.0 }
     }
 }
@@ -94,8 +92,7 @@ fn choose(product: &Product, target: &Target) -> Option<(Tile, Split)> {
     let tiles = TILES.into_iter().filter(|tile| tile.fits(target));
     let choices = tiles
         .flat_map(|tile| counts.clone().map(move |parts| (tile, Split::new(k, parts, tile.depth))));
-    let cycles =
-        |&(tile, split): &(Tile, Split)| tile.cycles(product, split, compute_units(target));
+    let cycles = |&(tile, split): &(Tile, Split)| tile.cycles(product, split, target);
     choices.min_by(|one, other| cycles(one).total_cmp(&cycles(other)))
 }
 
@@ -147,7 +144,9 @@ fn launch(
     let [down, across] = tile.counts(product);
     kernel.params([("tiles_down", down), ("tiles_across", across)]);
     kernel.include("matmul/tiled.wgsl");
-    kernel.launch(recorder, product.batches() * split.parts * down * across)
+    let [rows, columns] = tile.sides();
+    let work = rows * columns * (split.length + ELEMENT_WORK);
+    kernel.launch(recorder, product.batches() * split.parts * down * across, work)
 }
 
 #[cfg(test)]

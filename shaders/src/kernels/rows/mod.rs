@@ -8,7 +8,7 @@ use registry_core::{DeviceError, OpSpec};
 use super::floats::{Floats, packs};
 use super::kernel::Kernel;
 use super::{compute_units, spec, threads_up_to};
-use crate::codegen::{THREADS, declare_segmented_reduction};
+use crate::codegen::{ELEMENT_WORK, THREADS, declare_segmented_reduction};
 use crate::recorder::Recorder;
 use crate::space::{Space, View};
 use crate::{Binding, Resource, Target};
@@ -28,6 +28,9 @@ const PARTS_PER_UNIT: u64 = 8;
 /// The workgroups of a cluster.
 const CLUSTER_THREADS: u64 = 256;
 const CLUSTER_VECTORS: u64 = 16;
+
+/// The work of reading a vector with its weights, and of writing it.
+const VECTOR_WORK: u64 = 4 * 4 * ELEMENT_WORK;
 
 /// The most that any op's summary takes.
 const SUMMARY_BYTES: u64 = 16;
@@ -118,6 +121,11 @@ impl Parts {
         let part_chunks = chunks.div_ceil(most);
         Self { threads, vectors, chunks, part_chunks, count: chunks.div_ceil(part_chunks) }
     }
+
+    /// The work of one part.
+    fn work(&self) -> u64 {
+        self.part_chunks * self.threads * self.vectors * VECTOR_WORK
+    }
 }
 
 impl Rows {
@@ -161,7 +169,11 @@ impl Rows {
         let mut kernel = self.kernel(space, THREADS, vectors, recorder.target);
         kernel.params([("rows", rows), ("segment_bits", segment_size.ilog2().into())]);
         kernel.include("rows/held.wgsl");
-        kernel.launch(recorder, rows.div_ceil(THREADS / segment_size))
+        kernel.launch(
+            recorder,
+            rows.div_ceil(THREADS / segment_size),
+            THREADS * vectors * VECTOR_WORK,
+        )
     }
 
     fn in_parts<'a>(
@@ -190,7 +202,7 @@ impl Rows {
         let mut kernel = self.in_parts(space, parts, Binding { resource, offset: 0, size }, target);
         kernel.params([("rows", rows), ("slot_bits", slots.ilog2().into())]);
         kernel.include("rows/clustered.wgsl");
-        kernel.launch(recorder, (rows * slots).next_multiple_of(cluster))?;
+        kernel.launch(recorder, (rows * slots).next_multiple_of(cluster), parts.work())?;
         recorder.release(resource);
         Ok(())
     }
@@ -214,7 +226,7 @@ impl Rows {
             kernel.constant("APPLY", APPLY);
             kernel.params([("phases", phases)]);
             kernel.include("rows/streamed.wgsl");
-            kernel.launch(recorder, rows * parts.count)?;
+            kernel.launch(recorder, rows * parts.count, parts.work())?;
         }
         recorder.release(resource);
         Ok(())

@@ -112,6 +112,50 @@ fn a_replay_is_one_submit_on_whichever_buffers_it_is_given() {
 }
 
 #[test]
+fn long_work_is_cut_into_short_submissions_alone_and_in_a_replay() {
+    on_gpu(&[], |factory| {
+        const SIDE: usize = 128;
+        let mut request = OpenRequest::default();
+        request.driver.settings.insert("max_work".into(), (SIDE.pow(3) / 4).to_string());
+        let device = factory.open(&request).unwrap();
+        let square = OperandSpec::contiguous(DType::F32, &[SIDE, SIDE]);
+        let product = OpSpec::new("matmul", vec![square.clone(); 2], vec![square.clone()]);
+        let [x, y] = [(); 2].map(|()| device.alloc(DType::F32, SIDE * SIDE).unwrap());
+        x.write(0, &1f32.to_ne_bytes().repeat(SIDE * SIDE)).unwrap();
+        let submissions_for = |value: usize, queue: &dyn Fn()| {
+            device.wait(None).unwrap();
+            let before = calls("submit");
+            queue();
+            device.wait(None).unwrap();
+            let submissions = calls("submit") - before;
+            assert!(download(&y).unwrap() == [(value as f32).to_bits(); SIDE * SIDE]);
+            submissions
+        };
+
+        let kernel = device.prepare(&product).unwrap().kernel;
+        let alone = submissions_for(SIDE, &|| {
+            let [a, b, c] = [&x, &x, &y].map(|it| it.view(0, &square.shape, &square.strides));
+            // SAFETY: these are the layouts of the op.
+            unsafe { device.submit(&[kernel.launch(&[a, b], &[c], &[])]) }.unwrap();
+        });
+        assert!((4..16).contains(&alone), "{alone}");
+
+        let mut graph = GraphSpec::default();
+        graph.slots = vec![Slot::new(DType::F32, SIDE * SIDE); 3];
+        (graph.inputs, graph.outputs, graph.ops) = (vec![0], vec![2], vec![product]);
+        for from in 0..2 {
+            let mut step = Step::default();
+            (step.inputs, step.outputs) = (vec![from, 0], vec![from + 1]);
+            graph.steps.push(step);
+        }
+        let replay = device.compile(&graph).unwrap();
+        let replayed =
+            submissions_for(SIDE * SIDE, &|| run(&device, &replay, &[&x], &y, &[]).unwrap());
+        assert!((8..32).contains(&replayed), "{replayed}");
+    });
+}
+
+#[test]
 fn one_source_compiles_once_for_every_length() {
     on_gpu(&[], |factory| {
         let device = open(&factory);

@@ -14,13 +14,14 @@ pub struct Gpu(Mutex<WgpuDevice>);
 pub static WIDE: LazyLock<Gpu> = LazyLock::new(|| Gpu::open(&[]));
 /// Is filled by small tensors, as a real GPU is by large ones.
 pub static NARROW: LazyLock<Gpu> = LazyLock::new(|| Gpu::open(&[("max_compute_units", "1")]));
-/// Has no subgroups, little workgroup memory, small bindings and a small grid.
+/// Has no subgroups, little workgroup memory, small bindings, a small grid and short launches.
 pub static CRAMPED: LazyLock<Gpu> = LazyLock::new(|| {
     Gpu::open(&[
         ("max_subgroup_size", "0"),
         ("max_workgroup_bytes", "16384"),
         ("max_binding_bytes", "131072"),
         ("max_workgroups", "3"),
+        ("max_work", "1000000"),
     ])
 });
 
