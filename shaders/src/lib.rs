@@ -9,7 +9,6 @@ mod custom;
 mod kernels;
 mod launch;
 mod planner;
-mod pool;
 mod primitives;
 mod recorder;
 mod samples;
@@ -19,7 +18,6 @@ mod target;
 pub use custom::{CustomPlan, plan_custom};
 pub use launch::{Binding, Launch, LaunchList, ParamSpace, Resource, ScalarParam, Source};
 pub use planner::plan;
-pub use pool::{Pool, PoolUsage};
 #[doc(hidden)]
 pub use samples::samples;
 pub use target::{Costs, Target};

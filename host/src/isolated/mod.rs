@@ -10,7 +10,6 @@
 mod client;
 mod command;
 mod connection;
-mod crew;
 mod fence;
 mod headroom;
 mod permits;

@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use registry_core::DeviceError;
+use registry_support::staging::{copy_in_lanes, cores, lane_count};
 
 use super::command::{Command, Piece};
 use super::connection::{Answer, Connection};
-use super::crew::{PART, copy_in_parts};
 use super::permits::{Permit, Permits};
 use super::shared_memory::{SLOT_BYTES, SLOTS};
 
@@ -18,6 +18,11 @@ use super::shared_memory::{SLOT_BYTES, SLOTS};
 const INLINE_BYTES: usize = 64 << 10;
 /// Some backends move a whole buffer much faster than a part, so small transfers are not cut.
 const SHORTEST_PIECE: usize = 4 << 20;
+/// The bytes of a piece that a thread takes at a time.
+const PART: usize = 512 << 10;
+/// What it takes to pay for starting a thread.
+const BYTES_PER_LANE: usize = 2 << 20;
+const MOST_LANES: usize = 12;
 
 pub(super) struct Transfers {
     connection: Arc<Connection>,
@@ -94,6 +99,30 @@ impl Transfers {
         }
         Ok(())
     }
+}
+
+/// Calls `copy` with each piece that `next` gives, the offset of each of its parts, and that part.
+///
+/// The threads share each piece, so that pieces finish in order. A piece is dropped as soon as its
+/// parts are copied, without waiting for `next`, which may block.
+fn copy_in_parts<P: Send + Sync, Parts: Iterator + Send>(
+    bytes: usize,
+    mut next: impl FnMut() -> Result<Option<(P, Parts)>, DeviceError> + Send,
+    copy: impl Fn(&P, usize, Parts::Item) + Sync,
+) -> Result<(), DeviceError> {
+    let mut outcome = Ok(());
+    let pieces = std::iter::from_fn(|| next().map_err(|error| outcome = Err(error)).ok()?);
+    let parts = pieces.flat_map(|(piece, parts)| {
+        let piece = Arc::new(piece);
+        parts.enumerate().map(move |(index, part)| (Arc::clone(&piece), index * PART, part))
+    });
+    // The worker needs some of the cores.
+    let lanes = lane_count(bytes, BYTES_PER_LANE, MOST_LANES.min(cores() * 3 / 4));
+    copy_in_lanes(0..lanes, parts, |_, parts| {
+        parts.for_each(|(piece, offset, part)| copy(&piece, offset, part));
+        Ok(())
+    })?;
+    outcome
 }
 
 /// A slot that is being filled. It goes to the worker when the last thread lets go of it.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use registry_core::DeviceError;
-use registry_shaders::{Pool, PoolUsage};
+use registry_support::{BufferPool, PoolConfig, PoolUsage};
 
 use super::notify::{Callback, Notifier};
 use crate::driver::{DeviceMemory, Queue};
@@ -18,7 +18,7 @@ type Block = (DeviceMemory, u64);
 
 /// The device's memory.
 pub struct Heap {
-    pool: Pool<DeviceMemory>,
+    pool: BufferPool<DeviceMemory>,
     /// Freed blocks that another library's stream may still be using.
     held: Mutex<Vec<Block>>,
     queue: Arc<Queue>,
@@ -41,7 +41,11 @@ enum Owner {
 
 impl Heap {
     pub fn new(queue: Arc<Queue>, limit: Option<u64>) -> Arc<Self> {
-        Arc::new(Self { pool: Pool::new(limit), held: Mutex::default(), queue })
+        Arc::new(Self {
+            pool: BufferPool::new(PoolConfig::gpu(limit)),
+            held: Mutex::default(),
+            queue,
+        })
     }
 
     pub fn alloc(self: &Arc<Self>, bytes: u64) -> Result<Buffer, DeviceError> {

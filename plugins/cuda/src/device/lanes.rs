@@ -1,10 +1,10 @@
 //! Large transfers from and to ordinary memory.
 //!
-//! One thread copies memory several times slower than the bus carries it. So several threads each
-//! take chunks in turn, and copy through one pinned buffer while the bus works on their other one.
+//! Each thread copies through one pinned buffer while the bus works on its other one.
 
 use parking_lot::Mutex;
 use registry_core::DeviceError;
+use registry_support::staging::{copy_in_lanes, double_buffered, lane_count};
 
 use crate::driver::{Current, Event, HostMemory};
 
@@ -28,37 +28,39 @@ struct Lane([Stage; 2]);
 /// The lanes that no transfer is using. They are made on demand.
 pub struct Lanes {
     idle: Mutex<Vec<Lane>>,
-    threads: usize,
 }
 
 /// The lanes of one transfer, at least one.
-pub struct Crew<'a> {
+pub struct Lease<'a> {
     lanes: Vec<Lane>,
     home: &'a Lanes,
 }
 
 impl Lanes {
     pub fn new() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { idle: Mutex::default(), threads: cores.min(MOST_LANES) }
+        Self { idle: Mutex::default() }
     }
 
     /// Lanes for `len` bytes, or `None` if no memory can be pinned.
-    pub fn hire(&self, current: &Current<'_>, len: usize) -> Result<Option<Crew<'_>>, DeviceError> {
-        let mut crew = Crew { lanes: Vec::new(), home: self };
-        for _ in 0..(len / BYTES_PER_LANE).clamp(1, self.threads) {
+    pub fn lease(
+        &self,
+        current: &Current<'_>,
+        len: usize,
+    ) -> Result<Option<Lease<'_>>, DeviceError> {
+        let mut lease = Lease { lanes: Vec::new(), home: self };
+        for _ in 0..lane_count(len, BYTES_PER_LANE, MOST_LANES) {
             let idle = self.idle.lock().pop();
             match idle.map_or_else(|| Lane::new(current), Ok) {
-                Ok(lane) => crew.lanes.push(lane),
+                Ok(lane) => lease.lanes.push(lane),
                 Err(DeviceError::OutOfMemory { .. }) => break,
                 Err(error) => return Err(error),
             }
         }
-        if crew.lanes.is_empty() {
+        if lease.lanes.is_empty() {
             log::warn!("no host memory can be pinned, so the driver stages {len} bytes, slowly");
             return Ok(None);
         }
-        Ok(Some(crew))
+        Ok(Some(lease))
     }
 
     pub fn trim(&self) {
@@ -72,7 +74,7 @@ fn chunk_len(len: usize) -> usize {
     (len / 4).next_multiple_of(4096).clamp(SHORTEST_CHUNK, CHUNK)
 }
 
-impl Crew<'_> {
+impl Lease<'_> {
     /// Returns once every chunk is staged and queued.
     pub fn upload(
         mut self,
@@ -81,8 +83,8 @@ impl Crew<'_> {
         data: &[u8],
     ) -> Result<(), DeviceError> {
         let step = chunk_len(data.len());
-        let chunks = Mutex::new((to..).step_by(step).zip(data.chunks(step)));
-        self.run(current, |lane, current| lane.upload(current, || chunks.lock().next()))
+        let chunks = (to..).step_by(step).zip(data.chunks(step));
+        self.run(current, chunks, Lane::upload)
     }
 
     /// Returns once `into` is filled.
@@ -93,31 +95,25 @@ impl Crew<'_> {
         into: &mut [u8],
     ) -> Result<(), DeviceError> {
         let step = chunk_len(into.len());
-        let chunks = Mutex::new((from..).step_by(step).zip(into.chunks_mut(step)));
-        self.run(current, |lane, current| lane.download(current, || chunks.lock().next()))
+        let chunks = (from..).step_by(step).zip(into.chunks_mut(step));
+        self.run(current, chunks, Lane::download)
     }
 
-    /// Runs `work` on each lane at once, the first on this thread.
-    fn run(
+    /// Shares `chunks` among the lanes.
+    fn run<Chunk>(
         &mut self,
         current: &Current<'_>,
-        work: impl Fn(&mut Lane, &Current<'_>) -> Result<(), DeviceError> + Sync,
+        chunks: impl Iterator<Item = Chunk> + Send,
+        copy: impl Fn(
+            &mut Lane,
+            &Current<'_>,
+            &mut dyn Iterator<Item = Chunk>,
+        ) -> Result<(), DeviceError>
+        + Sync,
     ) -> Result<(), DeviceError> {
-        let (queue, work) = (current.queue(), &work);
-        let mut lanes = self.lanes.iter_mut();
-        let own = lanes.next();
-        let outcome = std::thread::scope(|scope| {
-            // The chunks of a thread that can't be started go to the others.
-            let helpers: Vec<_> = lanes
-                .filter_map(|lane| {
-                    let thread = std::thread::Builder::new().name("cuda-copy".into());
-                    thread.spawn_scoped(scope, move || work(lane, &queue.enter()?)).ok()
-                })
-                .collect();
-            let own = own.map_or(Ok(()), |lane| work(lane, current));
-            helpers.into_iter().try_fold(own?, |(), helper| {
-                helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })
+        let queue = current.queue();
+        let outcome = copy_in_lanes(&mut self.lanes, chunks, |lane, chunks| {
+            copy(lane, &queue.enter()?, chunks)
         });
         if outcome.is_err() {
             // Their events may not cover every queued copy. Dropping them waits for the stream.
@@ -127,7 +123,7 @@ impl Crew<'_> {
     }
 }
 
-impl Drop for Crew<'_> {
+impl Drop for Lease<'_> {
     fn drop(&mut self) {
         let mut idle = self.home.idle.lock();
         let kept = self.lanes.len().min((2 * MOST_LANES).saturating_sub(idle.len()));
@@ -144,12 +140,12 @@ impl Lane {
     }
 
     /// Each chunk has at most `CHUNK` bytes.
-    fn upload<'a>(
+    fn upload(
         &mut self,
         current: &Current<'_>,
-        next: impl Fn() -> Option<(u64, &'a [u8])>,
+        chunks: &mut dyn Iterator<Item = (u64, &[u8])>,
     ) -> Result<(), DeviceError> {
-        while let Some((to, chunk)) = next() {
+        for (to, chunk) in chunks {
             self.0.swap(0, 1);
             let stage = &self.0[0];
             stage.idle.wait()?;
@@ -164,30 +160,28 @@ impl Lane {
     }
 
     /// Each chunk has at most `CHUNK` bytes.
-    fn download<'a>(
+    fn download(
         &mut self,
         current: &Current<'_>,
-        next: impl Fn() -> Option<(u64, &'a mut [u8])>,
+        chunks: &mut dyn Iterator<Item = (u64, &mut [u8])>,
     ) -> Result<(), DeviceError> {
-        let mut arriving: Option<&mut [u8]> = None;
-        loop {
-            let [asking, filling] = &self.0;
-            let asked = next();
-            if let Some((from, chunk)) = &asked {
-                // SAFETY: the chunk fits, and the buffer is read only after the event.
-                unsafe { current.download(asking.memory.start(), *from, chunk.len())? };
-                asking.idle.record(current)?;
-            }
-            if let Some(chunk) = arriving {
-                filling.idle.wait()?;
-                // SAFETY: the last turn's copy of this many bytes has finished.
+        double_buffered(
+            chunks.zip(self.0.iter().cycle()),
+            |((from, chunk), stage)| {
+                // SAFETY: the chunk fits. The stage's last chunk has finished, and this one is read
+                // only after the event.
+                unsafe { current.download(stage.memory.start(), from, chunk.len())? };
+                stage.idle.record(current)?;
+                Ok((chunk, stage))
+            },
+            |(chunk, stage)| {
+                stage.idle.wait()?;
+                // SAFETY: the copy of this many bytes into the stage has finished.
                 unsafe {
-                    filling.memory.start().copy_to_nonoverlapping(chunk.as_mut_ptr(), chunk.len())
+                    stage.memory.start().copy_to_nonoverlapping(chunk.as_mut_ptr(), chunk.len())
                 };
-            }
-            let Some((_, chunk)) = asked else { return Ok(()) };
-            arriving = Some(chunk);
-            self.0.swap(0, 1);
-        }
+                Ok(())
+            },
+        )
     }
 }

@@ -1,7 +1,6 @@
 //! An open GPU: one stream of its primary context.
 
 mod buffer;
-mod cache;
 mod call;
 mod extensions;
 mod faults;

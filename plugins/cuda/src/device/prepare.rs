@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use registry_core::{DeviceError, OpSpec};
 use registry_shaders::{Launch, LaunchList, Source, Target};
+use registry_support::CompileCache;
 use registry_wgsl_ptx::{Arg, Options};
 
-use super::cache::Cache;
 use super::call::{Call, Param, Program};
 use super::raw_ptx::RawKernel;
 use crate::driver::{Cuda, Function, Geometry, Gpu, JitError, Queue, code};
@@ -24,8 +24,8 @@ pub struct Compiler {
     sm: u32,
     max_shared_bytes: u32,
     tensor_cores: Option<TensorCores>,
-    from_wgsl: Cache<WgslKey, Arc<Translated>>,
-    from_ptx: Cache<PtxKey, Arc<Function>>,
+    from_wgsl: CompileCache<WgslKey, Arc<Translated>>,
+    from_ptx: CompileCache<PtxKey, Arc<Function>>,
     compiled: AtomicU64,
 }
 
@@ -56,8 +56,8 @@ impl Compiler {
             sm: gpu.sm,
             max_shared_bytes: gpu.shared_bytes.max(DEFAULT_SHARED_BYTES),
             tensor_cores: TensorCores::of(cuda, gpu),
-            from_wgsl: Cache::new(CACHED_MODULES),
-            from_ptx: Cache::new(CACHED_MODULES),
+            from_wgsl: CompileCache::new(CACHED_MODULES),
+            from_ptx: CompileCache::new(CACHED_MODULES),
             compiled: AtomicU64::new(0),
         }
     }
@@ -92,7 +92,7 @@ impl Compiler {
         let mut calls = Vec::new();
         for launch in &plan.launches {
             let key = WgslKey { source: launch.source.clone(), custom_entry: custom_entry.clone() };
-            let kernel = self.from_wgsl.get_or_make(key, || {
+            let kernel = self.from_wgsl.get_or_compile(&key, || {
                 self.translate(queue, &launch.source, custom_entry.as_deref()).map(Arc::new)
             })?;
             let params =
@@ -133,7 +133,7 @@ impl Compiler {
     fn raw(&self, queue: &Arc<Queue>, kernel: &RawKernel) -> Result<Arc<Function>, DeviceError> {
         let (RawKernel { ptx, entry, .. }, shared_bytes) = (kernel, kernel.geometry.shared_bytes);
         let key = PtxKey { ptx: ptx.clone(), entry: entry.clone(), shared_bytes };
-        self.from_ptx.get_or_make(key, || {
+        self.from_ptx.get_or_compile(&key, || {
             let function = self.load(queue, ptx, entry)?;
             // The default allowance is what static shared memory leaves of 48 KiB.
             if shared_bytes > 0 {

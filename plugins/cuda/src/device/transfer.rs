@@ -45,9 +45,9 @@ impl Transfers {
             return self.ring.lock().write(current, to, data);
         }
         if !self.is_pinned(data)
-            && let Some(crew) = self.lanes.hire(current, data.len())?
+            && let Some(lanes) = self.lanes.lease(current, data.len())?
         {
-            return crew.upload(current, to, data);
+            return lanes.upload(current, to, data);
         }
         // SAFETY: `data` is borrowed until the stream is idle.
         unsafe { current.upload(to, data.as_ptr(), data.len())? };
@@ -76,9 +76,9 @@ impl Transfers {
                 return Ok(());
             }
         } else if !self.is_pinned(into)
-            && let Some(crew) = self.lanes.hire(current, into.len())?
+            && let Some(lanes) = self.lanes.lease(current, into.len())?
         {
-            return crew.download(current, from, into);
+            return lanes.download(current, from, into);
         }
         // SAFETY: `into` is borrowed until the stream is idle.
         unsafe { current.download(into.as_mut_ptr(), from, into.len())? };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use registry_core::DeviceError;
-use registry_shaders::{Pool, PoolUsage};
+use registry_support::{BufferPool, PoolConfig, PoolUsage};
 use wgpu::BufferUsages;
 
 use super::gpu::Gpu;
@@ -40,13 +40,13 @@ impl Drop for PooledBlock {
 }
 
 pub struct Memory {
-    pool: Arc<Pool<PooledBlock>>,
+    pool: Arc<BufferPool<PooledBlock>>,
     evicted: Arc<AtomicBool>,
 }
 
 impl Memory {
     pub fn new(limit: Option<u64>) -> Self {
-        Self { pool: Arc::new(Pool::new(limit)), evicted: Arc::default() }
+        Self { pool: Arc::new(BufferPool::new(PoolConfig::gpu(limit))), evicted: Arc::default() }
     }
 
     /// A buffer of `bytes`, from the pool or else from `create`, which is given a rounded size.
@@ -81,7 +81,7 @@ pub struct WgpuBuffer {
     pooled: Option<PooledBlock>,
     size: u64,
     bytes: u64,
-    pool: Arc<Pool<PooledBlock>>,
+    pool: Arc<BufferPool<PooledBlock>>,
 }
 
 impl WgpuBuffer {

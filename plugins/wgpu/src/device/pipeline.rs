@@ -1,19 +1,16 @@
 //! Compiles sources into pipelines, and keeps the recent ones.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use lru::LruCache;
-use parking_lot::Mutex;
 use registry_core::DeviceError;
 use registry_shaders::{Launch, ParamSpace, Source};
-use rustc_hash::FxBuildHasher;
+use registry_support::CompileCache;
 
 use super::gpu::Gpu;
 
-const CACHED_PIPELINES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-const CACHED_LAYOUTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+const CACHED_PIPELINES: usize = 1024;
+const CACHED_LAYOUTS: usize = 256;
 
 /// Who wrote a source, which decides whether it keeps WebGPU's safety checks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,24 +34,20 @@ pub struct Layout {
 }
 
 pub struct Pipelines {
-    cache: Mutex<Cache>,
+    pipelines: CompileCache<(Arc<Source>, Author), Arc<Pipeline>>,
+    layouts: CompileCache<(Vec<bool>, Option<wgpu::BufferSize>), Arc<Layout>>,
     compiled: AtomicU64,
-}
-
-struct Cache {
-    pipelines: LruCache<(Arc<Source>, Author), Arc<Pipeline>, FxBuildHasher>,
-    layouts: LruCache<(Vec<bool>, Option<wgpu::BufferSize>), Arc<Layout>, FxBuildHasher>,
-    layouts_made: u64,
+    layouts_made: AtomicU64,
 }
 
 impl Pipelines {
     pub fn new() -> Self {
-        let cache = Cache {
-            pipelines: LruCache::with_hasher(CACHED_PIPELINES, FxBuildHasher),
-            layouts: LruCache::with_hasher(CACHED_LAYOUTS, FxBuildHasher),
-            layouts_made: 0,
-        };
-        Self { cache: Mutex::new(cache), compiled: AtomicU64::new(0) }
+        Self {
+            pipelines: CompileCache::new(CACHED_PIPELINES),
+            layouts: CompileCache::new(CACHED_LAYOUTS),
+            compiled: AtomicU64::new(0),
+            layouts_made: AtomicU64::new(0),
+        }
     }
 
     pub fn compiled(&self) -> u64 {
@@ -68,34 +61,29 @@ impl Pipelines {
         author: &Author,
     ) -> Result<Arc<Pipeline>, DeviceError> {
         let key = (Arc::clone(&launch.source), author.clone());
-        // Held while compiling, so that threads which want one kernel compile it once.
-        let mut cache = self.cache.lock();
-        if let Some(pipeline) = cache.pipelines.get(&key) {
-            return Ok(Arc::clone(pipeline));
-        }
-        log::debug!("compiling {}", launch.source.label);
-        let built = cache.layout(gpu, launch).and_then(|layout| {
-            let raw = gpu.catching(|device| compile(device, launch, author, &layout))?;
+        self.pipelines.get_or_compile(&key, || {
+            log::debug!("compiling {}", launch.source.label);
+            let layout = self.layout(gpu, launch)?;
+            let raw = create(gpu, |device| compile(device, launch, author, &layout))?;
+            self.compiled.fetch_add(1, Ordering::Relaxed);
             Ok(Arc::new(Pipeline { raw, layout }))
-        });
-        gpu.check()?;
-        let pipeline =
-            built.map_err(|error| DeviceError::Compile { line: None, log: error.to_string() })?;
-        self.compiled.fetch_add(1, Ordering::Relaxed);
-        cache.pipelines.put(key, Arc::clone(&pipeline));
-        Ok(pipeline)
+        })
     }
-}
 
-impl Cache {
-    fn layout(&mut self, gpu: &Gpu, launch: &Launch) -> Result<Arc<Layout>, wgpu::Error> {
+    fn layout(&self, gpu: &Gpu, launch: &Launch) -> Result<Arc<Layout>, DeviceError> {
         let uniform_bytes = param_bytes(launch, ParamSpace::Uniform).next_multiple_of(16);
         let uniform_bytes = wgpu::BufferSize::new(uniform_bytes.into());
         let key = (launch.source.writable.clone(), uniform_bytes);
-        if let Some(layout) = self.layouts.get(&key) {
-            return Ok(Arc::clone(layout));
-        }
-        let storage = key.0.iter().map(|writable| wgpu::BindingType::Buffer {
+        self.layouts.get_or_compile(&key, || self.new_layout(gpu, &key.0, uniform_bytes))
+    }
+
+    fn new_layout(
+        &self,
+        gpu: &Gpu,
+        writable: &[bool],
+        uniform_bytes: Option<wgpu::BufferSize>,
+    ) -> Result<Arc<Layout>, DeviceError> {
+        let storage = writable.iter().map(|writable| wgpu::BindingType::Buffer {
             ty: wgpu::BufferBindingType::Storage { read_only: !writable },
             has_dynamic_offset: false,
             min_binding_size: None,
@@ -116,12 +104,17 @@ impl Cache {
             })
             .collect();
         let descriptor = wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries };
-        let raw = gpu.catching(|device| device.create_bind_group_layout(&descriptor))?;
-        self.layouts_made += 1;
-        let layout = Arc::new(Layout { raw, id: self.layouts_made, uniform_bytes });
-        self.layouts.put(key, Arc::clone(&layout));
-        Ok(layout)
+        let raw = create(gpu, |device| device.create_bind_group_layout(&descriptor))?;
+        let id = self.layouts_made.fetch_add(1, Ordering::Relaxed) + 1;
+        Ok(Arc::new(Layout { raw, id, uniform_bytes }))
     }
+}
+
+/// Makes a part of a pipeline. If that fails and the device is not lost, the kernel is at fault.
+fn create<T>(gpu: &Gpu, make: impl FnOnce(&wgpu::Device) -> T) -> Result<T, DeviceError> {
+    let made = gpu.catching(make);
+    gpu.check()?;
+    made.map_err(|error| DeviceError::Compile { line: None, log: error.to_string() })
 }
 
 /// The bytes of parameters that a launch passes in `space`.

@@ -5,10 +5,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use parking_lot::Mutex;
 use registry_core::DeviceError;
 use registry_core::ext::Pooled;
 use registry_shaders::{Binding, Launch, ParamSpace, Resource, Source};
+use registry_support::staging::{copy_in_lanes, double_buffered, lane_count};
 use wgpu::MapMode;
 
 use super::pipeline::Author;
@@ -89,11 +89,13 @@ impl WgpuDevice {
         if words.len() <= SMALL_BYTES {
             return self.write_small(buffer, start, words);
         }
-        let share = lane_bytes(words.len());
-        side_by_side(words.chunks(share).enumerate(), |(lane, part)| {
-            let offsets = (start + lane * share..).step_by(CHUNK_BYTES);
-            let mut chunks = offsets.zip(part.chunks(CHUNK_BYTES));
-            chunks.try_for_each(|(offset, chunk)| self.write_chunk(buffer, offset, chunk))
+        let lanes = lane_count(words.len(), MIN_LANE_BYTES, MAX_LANES);
+        let chunks = (start..).step_by(CHUNK_BYTES).zip(words.chunks(CHUNK_BYTES));
+        copy_in_lanes(0..lanes, chunks, |_, chunks| {
+            for (offset, chunk) in chunks {
+                self.write_chunk(buffer, offset, chunk)?;
+            }
+            Ok(())
         })
     }
 
@@ -174,16 +176,14 @@ impl WgpuDevice {
         offset: usize,
         into: &mut [u8],
     ) -> Result<(), DeviceError> {
-        let share = lane_bytes(into.len());
-        side_by_side(into.chunks_mut(share).enumerate(), |(lane, part)| {
-            let offsets = (offset + lane * share..).step_by(CHUNK_BYTES);
-            let mut ahead = None;
-            for (offset, chunk) in offsets.zip(part.chunks_mut(CHUNK_BYTES)) {
-                if let Some(earlier) = ahead.replace(self.start_download(buffer, offset, chunk)?) {
-                    self.finish_download(earlier)?;
-                }
-            }
-            ahead.map_or(Ok(()), |last| self.finish_download(last))
+        let lanes = lane_count(into.len(), MIN_LANE_BYTES, MAX_LANES);
+        let chunks = (offset..).step_by(CHUNK_BYTES).zip(into.chunks_mut(CHUNK_BYTES));
+        copy_in_lanes(0..lanes, chunks, |_, chunks| {
+            double_buffered(
+                chunks,
+                |(offset, chunk)| self.start_download(buffer, offset, chunk),
+                |download| self.finish_download(download),
+            )
         })
     }
 
@@ -212,36 +212,4 @@ impl WgpuDevice {
         shelf.give_back(staging);
         Ok(())
     }
-}
-
-/// How much of a transfer each thread takes: a whole number of chunks.
-fn lane_bytes(bytes: usize) -> usize {
-    static CORES: LazyLock<usize> =
-        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    let lanes = match bytes / MIN_LANE_BYTES {
-        0 | 1 => 1,
-        most => most.min(MAX_LANES).min(*CORES),
-    };
-    bytes.div_ceil(lanes).next_multiple_of(CHUNK_BYTES)
-}
-
-/// Does each job, on as many threads as there are jobs and the system will start.
-fn side_by_side<J>(
-    mut jobs: impl ExactSizeIterator<Item = J> + Send,
-    run: impl Fn(J) -> Result<(), DeviceError> + Sync,
-) -> Result<(), DeviceError> {
-    let count = jobs.len();
-    if count == 1 {
-        return jobs.try_for_each(run);
-    }
-    let jobs = Mutex::new(jobs);
-    let work = || std::iter::from_fn(|| jobs.lock().next()).try_for_each(&run);
-    std::thread::scope(|scope| {
-        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
-        let threads: Vec<_> = (1..count).filter_map(spawn).collect();
-        work()?;
-        threads.into_iter().try_for_each(|thread| {
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
-    })
 }

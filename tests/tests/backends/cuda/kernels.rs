@@ -151,8 +151,12 @@ fn the_cache_is_bounded_and_never_unloads_under_queued_work() {
     let rig = Rig::new("");
     let device = rig.open();
     let [x, y] = buffers(&device);
-    let held = device.prepare(&ptx_op()).unwrap().kernel;
-    for number in 0..1030 {
+    let mut held = None;
+    for number in 0..1700 {
+        // The first half of the cache is kept for longest, so this one comes after it.
+        if number == 600 {
+            held = Some(device.prepare(&ptx_op()).unwrap().kernel);
+        }
         let mut op = ptx_op();
         let comment = format!("\n// {number}");
         op.attachment = Some([&op.attachment.unwrap(), comment.as_bytes()].concat().into());
@@ -160,5 +164,5 @@ fn the_cache_is_bounded_and_never_unloads_under_queued_work() {
     }
     // What is loaded is the cache's 1,024, and the one that was evicted while it is held.
     assert_eq!(rig.count("cuModuleLoadDataEx") - rig.count("cuModuleUnload"), 1025);
-    run(&device, &held, &[&x], &y, &[0, 0]).unwrap();
+    run(&device, &held.unwrap(), &[&x], &y, &[0, 0]).unwrap();
 }

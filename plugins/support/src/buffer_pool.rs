@@ -1,4 +1,4 @@
-//! The buffer pool of the GPU backends.
+//! Keeps a device's freed memory for reuse, and holds it to a limit.
 //!
 //! A device is one in-order queue, so a freed block can be handed out again at once: whatever uses
 //! it next is queued after whatever used it last.
@@ -19,9 +19,37 @@ pub struct PoolUsage {
     pub peak: u64,
 }
 
+/// The cache may always grow to this size, and beyond it to twice the peak of live blocks.
+const SMALL_CACHE: u64 = 64 << 20;
+
+/// How a pool sizes its blocks, and how much it may hold.
+#[derive(Clone, Copy, Debug)]
+pub struct PoolConfig {
+    /// The most bytes to hold, used and cached together.
+    pub limit: Option<u64>,
+    /// The most bytes to keep for reuse. Without this bound, giving a block back never frees one.
+    pub max_cached: Option<u64>,
+    /// What every block's size is a multiple of. Sizes are also rounded up by at most an eighth, so
+    /// that near ones share blocks. With `None`, a new block has exactly the size that is asked for.
+    pub granularity: Option<u64>,
+}
+
+impl PoolConfig {
+    /// The configuration for a GPU's memory.
+    pub fn gpu(limit: Option<u64>) -> Self {
+        Self { limit, max_cached: None, granularity: Some(256) }
+    }
+
+    /// The smallest block that holds `bytes`.
+    fn smallest(&self, bytes: u64) -> u64 {
+        let round = |step| bytes.max(1).checked_next_multiple_of(step).unwrap_or(u64::MAX);
+        self.granularity.map_or(bytes, round)
+    }
+}
+
 /// Keeps freed blocks by size. Dropping a `T` gives it back to the driver.
-pub struct Pool<T> {
-    limit: Option<u64>,
+pub struct BufferPool<T> {
+    config: PoolConfig,
     state: Mutex<State<T>>,
 }
 
@@ -30,16 +58,14 @@ struct State<T> {
     usage: PoolUsage,
 }
 
-impl<T> Pool<T> {
-    /// A pool that never holds more than `limit` bytes, used and cached together.
-    pub fn new(limit: Option<u64>) -> Self {
-        Self {
-            limit,
-            state: Mutex::new(State { free: BTreeMap::new(), usage: PoolUsage::default() }),
-        }
+impl<T> BufferPool<T> {
+    /// An empty pool.
+    pub fn new(config: PoolConfig) -> Self {
+        let state = State { free: BTreeMap::new(), usage: PoolUsage::default() };
+        Self { config, state: Mutex::new(state) }
     }
 
-    /// A block of at least `bytes`, and its size, which is a multiple of 256.
+    /// A block of at least `bytes`, and its size.
     ///
     /// If none is cached, `allocate` makes one. If that runs out of memory, the cache is emptied
     /// and it is called once more.
@@ -48,24 +74,32 @@ impl<T> Pool<T> {
         bytes: u64,
         mut allocate: impl FnMut(u64) -> Result<T, DeviceError>,
     ) -> Result<(T, u64), DeviceError> {
-        let size = size_class(bytes);
+        let smallest = self.config.smallest(bytes);
+        let rounded = size_class(smallest);
         let mut state = self.state.lock();
-        if let Some(block) = state.free.get_mut(&size).and_then(Vec::pop) {
+        let mut fitting = state.free.range_mut(smallest..=rounded);
+        if let Some((block, size)) = fitting.find_map(|(&size, blocks)| Some((blocks.pop()?, size)))
+        {
             state.usage.cached -= size;
             state.hand_out(size);
             return Ok((block, size));
         }
-        let room = self.limit.map_or(u64::MAX, |limit| limit.saturating_sub(state.usage.used));
+        let limit = self.config.limit;
+        let room = limit.map_or(u64::MAX, |limit| limit.saturating_sub(state.usage.used));
         // Rounding up alone must not break the limit.
-        let size = if size > room { exact(bytes) } else { size };
+        let rounds = self.config.granularity.is_some() && rounded <= room;
+        let size = if rounds { rounded } else { smallest };
         if size > room {
             return Err(DeviceError::OutOfMemory { requested: bytes, free: Some(room) });
         }
         // Sizes that keep changing would otherwise pile up blocks that nothing asks for again.
         let hoarding =
-            state.usage.cached > state.usage.peak.max(size).saturating_mul(2).max(64 << 20);
-        let evicted = (hoarding || state.usage.cached > room - size).then(|| state.empty());
-        state.usage.used += size;
+            state.usage.cached > state.usage.peak.max(size).saturating_mul(2).max(SMALL_CACHE);
+        let evicted = (hoarding || limit.is_some() && state.usage.cached > room - size)
+            .then(|| state.empty());
+        // Other threads must not be promised the same room under the limit.
+        let reserved = if limit.is_some() { size } else { 0 };
+        state.usage.used += reserved;
         drop(state);
         drop(evicted);
 
@@ -73,13 +107,13 @@ impl<T> Pool<T> {
         let block = allocate(size).or_else(|error| match error {
             DeviceError::OutOfMemory { .. } => {
                 self.trim();
-                size_taken = exact(bytes);
+                size_taken = smallest;
                 allocate(size_taken)
             }
             other => Err(other),
         });
         let mut state = self.state.lock();
-        state.usage.used -= size;
+        state.usage.used -= reserved;
         match block {
             Ok(block) => {
                 state.hand_out(size_taken);
@@ -94,8 +128,20 @@ impl<T> Pool<T> {
 
     /// Keeps a block that `take` handed out with this `size`.
     pub fn give_back(&self, block: T, size: u64) {
+        let max_cached = self.config.max_cached.unwrap_or(u64::MAX);
+        // This is declared before the lock is taken, so it is dropped after the lock is released.
+        let mut evicted = Vec::new();
         let mut state = self.state.lock();
         state.usage.used -= size;
+        if size > max_cached {
+            return;
+        }
+        while state.usage.cached > max_cached - size
+            && let Some((largest, blocks)) = state.free.pop_last()
+        {
+            state.usage.cached -= largest * blocks.len() as u64;
+            evicted.push(blocks);
+        }
         state.usage.cached += size;
         state.free.entry(size).or_default().push(block);
     }
@@ -124,14 +170,9 @@ impl<T> State<T> {
     }
 }
 
-fn exact(bytes: u64) -> u64 {
-    bytes.max(1).checked_next_multiple_of(256).unwrap_or(!255)
-}
-
 /// Eight sizes to each doubling, so at most an eighth of a block is wasted.
 fn size_class(bytes: u64) -> u64 {
-    let bytes = exact(bytes);
-    bytes.checked_next_multiple_of(1 << (bytes.ilog2() - 3)).unwrap_or(bytes)
+    bytes.checked_next_multiple_of(1 << (bytes.max(8).ilog2() - 3)).unwrap_or(bytes)
 }
 
 #[cfg(test)]
@@ -140,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_freed_block_serves_a_similar_size() {
-        let pool = Pool::new(None);
+        let pool = BufferPool::new(PoolConfig::gpu(None));
         let (block, size) = pool.take(100_000, |_| Ok("first")).unwrap();
         pool.give_back(block, size);
         assert_eq!(pool.take(100_001, |_| Ok("second")), Ok(("first", size)));
@@ -149,7 +190,7 @@ mod tests {
 
     #[test]
     fn the_limit_counts_cached_blocks_and_names_both_sizes() {
-        let pool = Pool::new(Some(4096));
+        let pool = BufferPool::new(PoolConfig::gpu(Some(4096)));
         let ((), size) = pool.take(3072, |_| Ok(())).unwrap();
         let refused = DeviceError::OutOfMemory { requested: 2048, free: Some(1024) };
         assert_eq!(pool.take(2048, |_| Ok(())), Err(refused));
@@ -159,8 +200,17 @@ mod tests {
     }
 
     #[test]
+    fn a_bounded_cache_drops_its_largest_blocks_first() {
+        let pool =
+            BufferPool::new(PoolConfig { limit: None, max_cached: Some(100), granularity: None });
+        let blocks = [60, 10, 101, 35].map(|bytes| pool.take(bytes, |_| Ok(())).unwrap());
+        blocks.into_iter().for_each(|((), size)| pool.give_back((), size));
+        assert_eq!(pool.usage(), PoolUsage { used: 0, cached: 45, peak: 206 });
+    }
+
+    #[test]
     fn the_cache_is_emptied_before_memory_runs_out() {
-        let pool = Pool::new(None);
+        let pool = BufferPool::new(PoolConfig::gpu(None));
         let ((), size) = pool.take(1024, |_| Ok(())).unwrap();
         pool.give_back((), size);
         let driver = |requested| match pool.usage().cached {
