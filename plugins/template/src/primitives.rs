@@ -2,6 +2,8 @@
 //!
 //! The host has checked every shape and dtype. Only indices, which are data, can be wrong.
 
+use std::collections::BTreeMap;
+
 use registry_core::expr::{self, Binary};
 use registry_core::{Faults, Place, Reducer, UpdateMode};
 
@@ -75,13 +77,10 @@ pub fn gather(axis: usize, inputs: &[View], output: &View) -> Faults {
 /// The output shares the target's buffer, so it already holds whatever isn't written.
 pub fn update(mode: UpdateMode, place: &Place, inputs: &[View], output: &View) -> Faults {
     let values = &inputs[1];
-    let store = |to: &[usize], from: &[usize]| {
-        let value = get(values, from);
-        let bits = match mode {
-            UpdateMode::Set => value,
-            UpdateMode::Add => Binary::Add.apply(dtype(output), get(output, to), value),
-        };
-        set(output, to, bits);
+    let add = |a, b| Binary::Add.apply(dtype(output), a, b);
+    let store = |to: &[usize], value| match mode {
+        UpdateMode::Set => set(output, to, value),
+        UpdateMode::Add => set(output, to, add(get(output, to), value)),
     };
     let mut faults = Faults::default();
     let mut target = vec![0; output.shape().len()];
@@ -94,19 +93,38 @@ pub fn update(mode: UpdateMode, place: &Place, inputs: &[View], output: &View) -
                 for (axis, at) in target.iter_mut().enumerate() {
                     *at = corner[axis] + index[axis];
                 }
-                store(&target, index);
+                store(&target, get(values, index));
             });
         }
-        &Place::Indices { axis } => for_each_index(values.shape(), |index| {
-            match look_up(&inputs[2], index[axis], output.shape()[axis]) {
-                Some(at) => {
-                    target.copy_from_slice(index);
-                    target[axis] = at;
-                    store(&target, index);
+        &Place::Indices { axis } => {
+            // The positions that name each place. Adding their values one after another would make
+            // a long sum inaccurate.
+            let mut places = BTreeMap::<usize, Vec<usize>>::new();
+            for position in 0..values.shape()[axis] {
+                match look_up(&inputs[2], position, output.shape()[axis]) {
+                    Some(at) => places.entry(at).or_default().push(position),
+                    None => faults = Faults::INDEX_OUT_OF_RANGE,
                 }
-                None => faults = Faults::INDEX_OUT_OF_RANGE,
             }
-        }),
+            let mut others = values.shape().to_vec();
+            others[axis] = 1;
+            for_each_index(&others, |index| {
+                target.copy_from_slice(index);
+                for (&at, positions) in &places {
+                    // Of equal indices, the last one sets the value.
+                    let first = if mode == UpdateMode::Set { positions.len() - 1 } else { 0 };
+                    let mut taken = first;
+                    let mut next = || {
+                        target[axis] = positions[taken];
+                        taken += 1;
+                        get(values, &target)
+                    };
+                    let value = pairwise(positions.len() - first, &mut next, &add);
+                    target[axis] = at;
+                    store(&target, value);
+                }
+            });
+        }
     }
     faults
 }

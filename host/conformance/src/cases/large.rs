@@ -17,7 +17,7 @@ use crate::reference::Sum;
 use crate::tolerance::{Estimate, Tolerance};
 use registry_runtime::{Attrs, Error, Tensor};
 
-const PERIOD: usize = 251;
+pub const PERIOD: usize = 251;
 /// The least limit on one storage binding that a Vulkan driver may have.
 const BINDING_BYTES: usize = 128 << 20;
 
@@ -127,7 +127,7 @@ fn with_memory(
 }
 
 /// Uploads `array` with its first axis repeated up to `rows`.
-fn upload_repeated(trial: &Trial<'_>, array: &Array, rows: usize) -> Result<Tensor, Problem> {
+pub fn upload_repeated(trial: &Trial<'_>, array: &Array, rows: usize) -> Result<Tensor, Problem> {
     let period = array.to_bytes();
     let mut bytes = period.repeat(rows.div_ceil(PERIOD));
     bytes.truncate(period.len() / PERIOD * rows);

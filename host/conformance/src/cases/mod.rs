@@ -10,6 +10,7 @@ mod graphs;
 mod large;
 mod layout;
 mod linear;
+mod long_sums;
 mod nodes;
 mod primitives;
 mod random_expressions;
@@ -70,6 +71,7 @@ pub fn all(full: bool) -> Vec<Case> {
         random_expressions::add,
         random_graphs::add,
         large::add,
+        long_sums::add,
     ];
     for add in groups {
         add(&mut set);

@@ -36,7 +36,7 @@ impl Patch {
     }
 
     #[inline(always)]
-    fn transposed(self) -> Self {
+    pub fn transposed(self) -> Self {
         Self { start: self.start, row_step: self.column_step, column_step: self.row_step }
     }
 }

@@ -29,6 +29,7 @@ mod cast;
 mod copy;
 mod fold;
 mod math;
+pub mod matvec;
 mod number;
 pub mod rows;
 

@@ -2,6 +2,7 @@
 
 use registry_core::{DType, DeviceError, Faults, UpdateMode};
 
+use super::compensation::{Compensated, Corrections, Crowded};
 use crate::device::CpuDevice;
 use crate::layout::{Axes, Axis, Offsets, Runs, View};
 use crate::loops::Number;
@@ -30,10 +31,14 @@ struct Batch<'a> {
     indices: &'a [Option<isize>],
 }
 
+type AddCorrected = unsafe fn(&Batch<'_>, &mut Corrections<'_>);
+
 pub struct Indexed {
     axis: usize,
     gathers: bool,
     apply: unsafe fn(&Batch<'_>),
+    /// What replaces `apply` where floats are added at an index that repeats often.
+    apply_corrected: Option<AddCorrected>,
 }
 
 macro_rules! by_size {
@@ -49,7 +54,7 @@ macro_rules! by_size {
 
 impl Indexed {
     pub fn gather(axis: usize, dtype: DType) -> Self {
-        Self { axis, gathers: true, apply: by_size!(gather, dtype) }
+        Self { axis, gathers: true, apply: by_size!(gather, dtype), apply_corrected: None }
     }
 
     pub fn update(axis: usize, mode: UpdateMode, dtype: DType) -> Result<Self, DeviceError> {
@@ -61,7 +66,12 @@ impl Indexed {
             (UpdateMode::Add, DType::I64) => add::<i64>,
             _ => return Err(DeviceError::Unsupported(format!("an update that adds {dtype}"))),
         };
-        Ok(Self { axis, gathers: false, apply })
+        let apply_corrected: Option<AddCorrected> = match (mode, dtype) {
+            (UpdateMode::Add, DType::F32) => Some(add_corrected::<f32>),
+            (UpdateMode::Add, DType::F64) => Some(add_corrected::<f64>),
+            _ => None,
+        };
+        Ok(Self { axis, gathers: false, apply, apply_corrected })
     }
 
     /// # Safety
@@ -79,7 +89,12 @@ impl Indexed {
         let runs = Runs::new(inner.take_innermost(), LONGEST_RUN);
         let lines = Axes::new(2, (0..self.axis).map(axis).chain(inner.list));
         // One thread takes all the indices of an update, so that equal ones apply in order.
-        let count = indices.count();
+        let (count, extent) = (indices.count(), indexed.shape[self.axis]);
+        let crowded = self.apply_corrected.and_then(|apply| {
+            // SAFETY: these positions are in the view of indices.
+            let all = (0..count).filter_map(|at| unsafe { index_at(indices, at, extent) });
+            Some((apply, Crowded::find(count, extent, all.map(isize::cast_unsigned))?))
+        });
         let share = if self.gathers { count.min(BATCH) } else { count };
         let shares = count.div_ceil(share);
         let jobs = lines.count() * runs.count * shares;
@@ -91,10 +106,13 @@ impl Indexed {
                 lines.locate(line, &mut offsets);
                 let begin = job % shares * share;
                 let end = count.min(begin + share);
+                let mut corrected = crowded
+                    .as_ref()
+                    .map(|(apply, crowded)| (apply, Corrections::new(crowded, len)));
                 for first in (begin..end).step_by(BATCH) {
                     let resolved = &mut resolved[..BATCH.min(end - first)];
                     // SAFETY: these positions are in the view of indices.
-                    if !unsafe { resolve(indices, first, indexed.shape[self.axis], resolved) } {
+                    if !unsafe { resolve(indices, first, extent, resolved) } {
                         device.raise(Faults::INDEX_OUT_OF_RANGE);
                     }
                     let steps = steps(self.axis);
@@ -104,8 +122,14 @@ impl Indexed {
                         steps: [runs.axis.steps[0], runs.axis.steps[1]],
                         len,
                     };
+                    let batch = Batch { first, steps, indices: resolved };
                     // SAFETY: each index is in range, and no other job writes these elements.
-                    unsafe { (self.apply)(&Batch { first, steps, indices: resolved }) };
+                    unsafe {
+                        match &mut corrected {
+                            Some((apply, corrections)) => apply(&batch, corrections),
+                            None => (self.apply)(&batch),
+                        }
+                    }
                 }
             }
         });
@@ -127,18 +151,29 @@ pub unsafe fn read_index(dtype: DType, at: Address) -> i64 {
     }
 }
 
+/// The index at `position`, counted from the start of an axis of `len` elements, if it is in range.
+///
+/// # Safety
+///
+/// The view has an index at `position`.
+#[inline(always)]
+unsafe fn index_at(indices: View<'_>, position: usize, len: usize) -> Option<isize> {
+    let at = indices.start.offset(position as isize * indices.step(0));
+    // SAFETY: the caller's promise.
+    let (index, len) = (unsafe { read_index(indices.dtype, at) }, len as i64);
+    let index = if index < 0 { index + len } else { index };
+    (0..len).contains(&index).then_some(index as isize)
+}
+
 /// Reads indices into an axis of `len` elements, and says whether all are in range.
 ///
 /// # Safety
 ///
 /// The view has `into.len()` indices from `first` on.
 unsafe fn resolve(indices: View<'_>, first: usize, len: usize, into: &mut [Option<isize>]) -> bool {
-    let (len, step) = (len as i64, indices.step(0));
-    for (at, resolved) in (first as isize..).zip(into.iter_mut()) {
+    for (at, resolved) in (first..).zip(into.iter_mut()) {
         // SAFETY: the caller's promise.
-        let index = unsafe { read_index(indices.dtype, indices.start.offset(at * step)) };
-        let index = if index < 0 { index + len } else { index };
-        *resolved = (0..len).contains(&index).then_some(index as isize);
+        *resolved = unsafe { index_at(indices, at, len) };
     }
     !into.contains(&None)
 }
@@ -158,8 +193,8 @@ impl Batch<'_> {
 impl Run {
     /// Calls `visit` with each element of the indexed operand, and its partner.
     #[inline(always)]
-    fn each<T>(self, visit: impl Fn(*mut T, *mut T)) {
-        let walk = |steps: [isize; 2]| {
+    fn each<T>(self, mut visit: impl FnMut(*mut T, *mut T)) {
+        let mut walk = |steps: [isize; 2]| {
             for at in 0..self.len as isize {
                 visit(
                     self.indexed.offset(at * steps[0]).ptr(),
@@ -200,5 +235,28 @@ unsafe fn add<T: Number>(batch: &Batch<'_>) {
     for (run, _) in batch.runs().filter(|(_, in_range)| *in_range) {
         // SAFETY: the caller's promise.
         run.each::<T>(|target, value| unsafe { *target = (*target).plus(*value) });
+    }
+}
+
+/// # Safety
+///
+/// As for [`gather`].
+unsafe fn add_corrected<T: Number + Compensated>(
+    batch: &Batch<'_>,
+    corrections: &mut Corrections<'_>,
+) {
+    for ((run, _), &index) in batch.runs().zip(batch.indices) {
+        let Some(index) = index else { continue };
+        let Some(corrections) = corrections.at::<T>(index.cast_unsigned()) else {
+            // SAFETY: the caller's promise.
+            run.each::<T>(|target, value| unsafe { *target = (*target).plus(*value) });
+            continue;
+        };
+        let mut at = 0;
+        run.each::<T>(|target, value| {
+            // SAFETY: the caller's promise.
+            unsafe { *target = (*target).plus_corrected(*value, &mut corrections[at]) };
+            at += 1;
+        });
     }
 }

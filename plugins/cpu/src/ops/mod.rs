@@ -4,6 +4,7 @@
 //! shapes and aliasing that the contract gives that op.
 
 mod argmax;
+mod compensation;
 mod indexed;
 mod map;
 mod matmul;

@@ -6,4 +6,5 @@ mod indexing;
 mod memory;
 mod native;
 mod reductions;
+mod threads;
 mod transcendentals;

@@ -1,10 +1,13 @@
-//! Batched matrix products, on the `gemm` crate.
+//! Batched matrix products.
 
-use gemm::Parallelism;
+mod blocks;
+mod product;
+
 use registry_core::expr::{Binary, Expr, Node};
 use registry_core::{DType, DeviceError, OpSpec, Reducer};
 use smallvec::SmallVec;
 
+use self::product::Product;
 use super::reduce::Reduce;
 use super::temporary::Temporary;
 use super::{decline, map};
@@ -13,10 +16,8 @@ use crate::layout::{Axes, Axis, Offsets, View};
 use crate::loops::Patch;
 use crate::program::Program;
 
-/// `gemm` adds a vector's products one after another, which loses digits beyond this many.
-const LONGEST_PLAIN_SUM: usize = 1 << 15;
-/// `gemm` packs a whole side of its product at once, in memory of its own.
-const WIDEST_PANEL: usize = 1 << 14;
+/// A product with a longer vector runs as a reduction, whose threads can also share that axis.
+const LONGEST_VECTOR: usize = 1 << 15;
 /// The multiplications from which one product is worth sharing among threads.
 const LARGE_PRODUCT: usize = 1 << 22;
 /// More than one, so that a slow or late thread holds nobody up.
@@ -67,7 +68,7 @@ impl Matmul {
         unsafe {
             // A vector uses each element of the matrix once, so a widened copy would cost more
             // than the product.
-            if m.min(n) == 1 && (is_half || m == n || k > LONGEST_PLAIN_SUM) {
+            if m.min(n) == 1 && (is_half || m == n || k > LONGEST_VECTOR) {
                 self.reduce(device, a, b, output);
             } else if is_half {
                 let (wide_a, wide_b) = (self.widened(device, a)?, self.widened(device, b)?);
@@ -130,7 +131,7 @@ unsafe fn multiply(device: &CpuDevice, a: View<'_>, b: View<'_>, output: View<'_
     let mut batches = Axes::new(3, (0..=row).map(axis));
     let shares_b = batches.list.last().is_some_and(|axis| axis.steps[1] == 0);
     let rows = if shares_b { batches.take_innermost() } else { axis(row) };
-    let whole = Product {
+    let mut whole = Product {
         a: Patch { start: a.start, row_step: rows.steps[0], column_step: a.step(column) },
         b: Patch { start: b.start, row_step: b.step(row), column_step: b.step(column) },
         out: Patch {
@@ -142,109 +143,43 @@ unsafe fn multiply(device: &CpuDevice, a: View<'_>, b: View<'_>, output: View<'_
         n: output.shape[column],
         k: a.shape[column],
     };
+    // A vector always comes first. Its product is contiguous either way.
+    let is_turned = whole.n == 1;
+    if is_turned {
+        whole = whole.transposed();
+    }
+    let method = whole.method(output.dtype.size());
 
     // Each block is one thread's. `gemm`'s own threads wait for each other after every panel.
     let (count, short) = (batches.count(), whole.m.min(whole.n));
     let threads = device.workers.threads();
     let is_large = (whole.m * whole.n).saturating_mul(whole.k) >= LARGE_PRODUCT;
     let is_shared = threads > 1 && (short == 1 || is_large);
-    let cuts = if is_shared { (BLOCKS_PER_THREAD * threads).div_ceil(count) } else { 1 };
-    let [height, width] = whole.block_sides(cuts);
-    let (down, across) = (whole.m.div_ceil(height), whole.n.div_ceil(width));
-    let cost = (height * width).div_ceil(short.min(8)).saturating_mul(whole.k).max(256);
-    device.workers.split(count * down * across, cost, &|jobs| {
+    let wanted = if is_shared { (BLOCKS_PER_THREAD * threads).div_ceil(count) } else { 1 };
+    let [down, across] = blocks::cut([whole.m, whole.n], wanted, method.longest_side());
+    let (each, area) = (down.parts * across.parts, down.longest() * across.longest());
+    let cost = area.div_ceil(short.min(8)).saturating_mul(whole.k).max(256);
+    device.workers.split(count * each, cost, &|jobs| {
         for job in jobs {
             let mut offsets = [0; 3];
-            batches.locate(job / (down * across), &mut offsets);
-            let corner = [job / across % down * height, job % across * width];
-            let block = whole.block(offsets, corner, [height, width]);
+            batches.locate(job / each, &mut offsets);
+            if is_turned {
+                offsets.swap(0, 1);
+            }
+            let mut block = whole
+                .block(down.range(job % each / across.parts), across.range(job % across.parts));
+            for (matrix, offset) in
+                [&mut block.a, &mut block.b, &mut block.out].into_iter().zip(offsets)
+            {
+                matrix.start = matrix.start.offset(offset);
+            }
             // SAFETY: the block is within the views, and each job has its own part of the output.
             unsafe {
                 match output.dtype {
-                    DType::F64 => block.run::<f64>(),
-                    _ => block.run::<f32>(),
+                    DType::F64 => block.run::<f64>(device.arch, method),
+                    _ => block.run::<f32>(device.arch, method),
                 }
             }
         }
     });
-}
-
-/// `out[m, n] = a[m, k] b[k, n]`.
-#[derive(Clone, Copy)]
-struct Product {
-    a: Patch,
-    b: Patch,
-    out: Patch,
-    m: usize,
-    n: usize,
-    k: usize,
-}
-
-impl Product {
-    /// The sides that cut the output into about `cuts` blocks, with the least to pack for each.
-    fn block_sides(&self, cuts: usize) -> [usize; 2] {
-        let side = |len: usize, parts, grain| {
-            len.div_ceil(parts).next_multiple_of(grain).min(WIDEST_PANEL).min(len)
-        };
-        let grids = (1..=cuts).filter(|&down| cuts.is_multiple_of(down));
-        let sides = grids.map(|down| [side(self.m, down, 8), side(self.n, cuts / down, 64)]);
-        // Packing an element takes about as long as this many multiplications.
-        let cost = |&[height, width]: &[usize; 2]| height * width + 32 * (height + width);
-        sides.min_by_key(cost).unwrap_or([self.m, self.n])
-    }
-
-    /// A block of the output, in the batch at `offsets`.
-    fn block(mut self, offsets: [isize; 3], [row, column]: [usize; 2], sides: [usize; 2]) -> Self {
-        for (matrix, offset) in [&mut self.a, &mut self.b, &mut self.out].into_iter().zip(offsets) {
-            matrix.start = matrix.start.offset(offset);
-        }
-        Self {
-            a: self.a.corner(row, 0),
-            b: self.b.corner(0, column),
-            out: self.out.corner(row, column),
-            m: sides[0].min(self.m - row),
-            n: sides[1].min(self.n - column),
-            k: self.k,
-        }
-    }
-
-    /// # Safety
-    ///
-    /// The matrices hold values of `T`, and nothing else uses `out`.
-    unsafe fn run<T: From<u8> + 'static>(self) {
-        // `gemm` finds its fast paths by unit strides, also along an axis of one element.
-        let strides = |matrix: Patch, rows: usize, columns: usize| {
-            let stride = |len, step| if len == 1 { 1 } else { step / size_of::<T>() as isize };
-            (stride(columns, matrix.column_step), stride(rows, matrix.row_step))
-        };
-        let Self { a, b, out, m, n, k } = self;
-        let (out_column, out_row) = strides(out, m, n);
-        let ((a_column, a_row), (b_column, b_row)) = (strides(a, m, k), strides(b, k, n));
-        let (out, a, b) = (out.start.ptr::<T>(), a.start.ptr(), b.start.ptr());
-        let (zero, one) = (T::from(0), T::from(1));
-        // SAFETY: the caller's promise.
-        unsafe {
-            gemm::gemm(
-                m,
-                n,
-                k,
-                out,
-                out_column,
-                out_row,
-                false,
-                a,
-                a_column,
-                a_row,
-                b,
-                b_column,
-                b_row,
-                zero,
-                one,
-                false,
-                false,
-                false,
-                Parallelism::None,
-            );
-        }
-    }
 }
