@@ -12,6 +12,7 @@ from .._errors import DeviceLostError, UnavailableError
 from .._native import Device, Graph, Tensor
 from .._records import BackendEntry, Reason
 from .._registry import Registry
+from . import _masks
 from ._placement import NVIDIA, Place, identity, log
 
 T = TypeVar("T")
@@ -58,20 +59,35 @@ class DeviceActor:
                 raise Unusable(error.reason) from None
         return self._device
 
+    def _assigned(self) -> str | None:
+        """Ray's number for this actor's device, if the others have to be hidden."""
+        first = self._place.entries[0]
+        if not self._place.reserved:
+            return self._place.numbers[first.id] if _masks.is_tpu(first) else None
+        if _masks.is_tpu(first):
+            return str(ray.get_runtime_context().get_accelerator_ids()["TPU"][0])
+        return str(ray.get_gpu_ids()[0])
+
     def _find(self) -> BackendEntry:
-        entries = self._place.entries
+        entries, numbers = self._place.entries, self._place.numbers
         ids = [entry.id for entry in entries]
-        if self._place.reserved:
-            assigned = str(ray.get_gpu_ids()[0])
+        assigned = self._assigned()
+        for entry in entries:
+            if assigned is not None and numbers.get(entry.id) == assigned:
+                try:
+                    return self._registry.select(_masks.hide_all_but(entry, assigned)).entry
+                except UnavailableError as error:
+                    raise Unusable(error.reason) from None
+        if assigned is not None:
             if entries[0].vendor_id == NVIDIA:
                 # Ray has set this already, unless the cluster tells it not to. The one card that
                 # it leaves is number 0 to CUDA, and keeps its number on Vulkan.
                 os.environ["CUDA_VISIBLE_DEVICES"] = assigned
                 ids = [id.partition(":")[0] + ":0" for id in ids] + ids
             else:
-                # No route obeys another maker's mask.
+                # Vulkan obeys no other maker's mask.
                 card = [name for at, name in enumerate(self._place.cards) if str(at) == assigned]
-                ids = [entry.id for entry in entries if identity(entry) in card]
+                ids = [e.id for e in entries if identity(e) in card and e.id not in numbers]
         reasons = []
         for id in dict.fromkeys(ids):
             try:

@@ -147,7 +147,7 @@ class _Job:
         # The restarts bound the retries of a call, and an exception is never retried.
         actor_class = ray.remote(max_restarts=self.retries, max_task_retries=-1)(DeviceActor)
         for place in places:
-            placed = actor_class.options(**place.node.options(gpus=int(place.reserved)))
+            placed = actor_class.options(**place.options())
             handle = placed.remote(place, self.wanted.registry, isolate)
             actor = _Actor(place.node, handle)
             self.actors.append(actor)

@@ -17,9 +17,10 @@ from .._records import Reason
 
 T = TypeVar("T")
 
-# Ray can be set to empty CUDA_VISIBLE_DEVICES for work that asks for no GPU, and older releases do
-# so by default. Every card would then be `hidden`. This keeps the mask that the node started with.
-NODES_OWN_MASK = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+# Ray can be set to empty the masks of work that asks for no accelerator, and older releases do so
+# by default. Every device would then be `hidden`. This keeps the masks that the node started with.
+MASKS = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "TPU_VISIBLE_CHIPS"
+NODES_OWN_MASK = {"env_vars": {f"RAY_EXPERIMENTAL_NOSET_{mask}": "1" for mask in MASKS}}
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,12 @@ class Node:
     address: str
     resources: dict[str, float]
 
-    def options(self, *, gpus: int = 0) -> dict[str, Any]:
+    def options(self, *, gpus: int = 0, tpus: int = 0) -> dict[str, Any]:
         """Ray's options for work here and nowhere else. It needs no CPU, so a busy node runs it."""
         here = NodeAffinitySchedulingStrategy(self.id, soft=False)
         wants: dict[str, Any] = {"num_gpus": gpus} if gpus else {"runtime_env": NODES_OWN_MASK}
+        if tpus:
+            wants["resources"] = {"TPU": tpus}
         return {"scheduling_strategy": here, "num_cpus": 0, **wants}
 
 

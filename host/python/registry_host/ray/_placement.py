@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from .._errors import SelectorError, UnavailableError
 from .._records import BackendEntry, Reason, Report, Skipped
 from .._registry import Registry
+from . import _masks
 from ._fleet import faults
 from ._nodes import Node, ask, some_of
 
@@ -42,16 +44,25 @@ class Offer:
     faults: tuple[Skipped, ...] = ()
     # The cards that Ray's resource `GPU` would stand for, usable or not, in the order of the bus.
     cards: tuple[str, ...] = ()
+    # Ray's number for each entry, by id, whose route obeys AMD's or the TPU's mask.
+    numbers: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Place:
-    """Where one actor goes. If `reserved`, Ray deals it a card, and else it has one entry."""
+    """Where one actor goes. If `reserved`, Ray deals it a device, and else it has one entry."""
 
     node: Node
     entries: tuple[BackendEntry, ...]
     reserved: bool = False
     cards: tuple[str, ...] = ()
+    numbers: dict[str, str] = field(default_factory=dict)
+
+    def options(self) -> dict[str, Any]:
+        """What Ray is asked for."""
+        if self.reserved and _masks.is_tpu(self.entries[0]):
+            return self.node.options(tpus=1)
+        return self.node.options(gpus=int(self.reserved))
 
 
 def identity(entry: BackendEntry) -> str:
@@ -81,8 +92,12 @@ def offer(report: Report, wanted: Wanted) -> Offer:
     gpus = [entry for entry in report.entries if entry.device_type in GPUS]
     nvidia = [entry for entry in gpus if entry.vendor_id == NVIDIA]
     counted = nvidia or [each for each in gpus if each.device_type != "integrated-gpu"] or gpus
-    cards = dict.fromkeys(map(identity, sorted(counted, key=lambda entry: entry.pci or "")))
-    return Offer(tuple(entries), None, faults(report), tuple(cards))
+    on_bus = sorted(counted, key=lambda entry: (entry.pci is None, entry.pci))
+    cards = dict.fromkeys(map(identity, on_bus))
+    numbers = _masks.numbers(report.entries)
+    # A process takes a whole TPU chip, so its further cores can't have actors of their own.
+    entries = [entry for entry in entries if entry.id in numbers or not _masks.is_tpu(entry)]
+    return Offer(tuple(entries), None, faults(report), tuple(cards), numbers)
 
 
 def _matches(report: Report, item: str, dtypes: tuple[str, ...]) -> list[BackendEntry]:
@@ -103,13 +118,16 @@ def _matches(report: Report, item: str, dtypes: tuple[str, ...]) -> list[Backend
 
 
 def places_on(node: Node, offered: Offer) -> list[Place]:
-    gpus = int(node.resources.get("GPU", 0))
+    gpus, tpus = (int(node.resources.get(name, 0)) for name in ("GPU", "TPU"))
     usable = [e for e in offered.entries if is_accelerator(e) or node.resources.get("CPU")]
-    counted = tuple(entry for entry in usable if gpus and identity(entry) in offered.cards)
-    own = [Place(node, (entry,)) for entry in usable if entry not in counted]
-    # Ray may deal out a card that is broken, gone or unwanted. Its actor then stays idle and keeps
-    # it, so that the others get the rest.
-    return [Place(node, counted, True, offered.cards)] * (gpus if counted else 0) + own
+    cards = tuple(entry for entry in usable if gpus and identity(entry) in offered.cards)
+    chips = tuple(entry for entry in usable if tpus and _masks.is_tpu(entry))
+    place = partial(Place, node, cards=offered.cards, numbers=offered.numbers)
+    # Ray may deal out a device that is broken, gone or unwanted. Its actor then stays idle and
+    # keeps it, so that the others get the rest.
+    dealt = [place(cards, True)] * (gpus if cards else 0)
+    dealt += [place(chips, True)] * (tpus if chips else 0)
+    return dealt + [place((entry,)) for entry in usable if entry not in cards + chips]
 
 
 def plan(wanted: Wanted, timeout: float) -> list[Place]:
