@@ -3,6 +3,12 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    // XLA logs to standard error as it starts, and has no other switch. Only a program may set a
+    // variable, so no backend does.
+    if std::env::var_os("TF_CPP_MIN_LOG_LEVEL").is_none() {
+        // SAFETY: no other thread has started yet.
+        unsafe { std::env::set_var("TF_CPP_MIN_LOG_LEVEL", "3") };
+    }
     registry_host::worker_entry();
     registry_host::cli::main(std::env::args_os(), registry_host::Registry::builder()).into()
 }

@@ -134,6 +134,16 @@ ENTRY(Client_Create) {
         if (!strncmp(args->create_options[at].name, UNKNOWN_OPTION, strlen(UNKNOWN_OPTION)))
             return fail(3, "Unexpected option name passed to PJRT_Client_Create: " UNKNOWN_OPTION);
 #endif
+#ifdef FLOAT_OPTIONS
+    for (size_t at = 0; at < args->num_options; at++) {
+        const PJRT_NamedValue *option = &args->create_options[at];
+        if (strncmp(option->name, FLOAT_OPTIONS, strlen(FLOAT_OPTIONS))) continue;
+        if (option->type == PJRT_NamedValue_kFloat) continue;
+        static char message[128];
+        snprintf(message, sizeof message, "Option with name %.*s has another type", (int)option->name_size, option->name);
+        return fail(3, message);
+    }
+#endif
     note("client");
     for (size_t at = 0; at < args->num_options; at++) {
         const PJRT_NamedValue *option = &args->create_options[at];

@@ -104,6 +104,35 @@ fn a_json_configuration_gives_the_library_and_its_options() {
 }
 
 #[test]
+fn a_whole_number_is_an_option_of_either_type_and_a_bad_option_is_named() {
+    let library = dependency("pjrt/xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so");
+    let list = |options: &str| {
+        let machine = Machine::new().with_plugin("pjrt");
+        let config = format!("{{\"library_path\": {library:?}, \"create_options\": {options}}}");
+        let file = machine.path("CONFIG.JSON");
+        std::fs::write(&file, config).unwrap();
+        machine.env(VARIABLE, format!("cpu:{}", file.display())).list()
+    };
+    let report = list(r#"{"cpu_device_count": 2.0}"#);
+    let entries = report["entries"].as_array().unwrap();
+    assert_eq!(entries.iter().filter(|entry| entry["kind"] == "pjrt").count(), 2);
+    assert_ready(&report, "pjrt.cpu:1");
+    for value in ["2.5", "\"2\"", "null"] {
+        let report = list(&format!("{{\"cpu_device_count\": {value}}}"));
+        let message = &reason(&report, "pjrt.cpu", "probe-failed")["message"];
+        assert!(message.as_str().unwrap().contains("option `cpu_device_count`"), "{message}");
+    }
+
+    // The stand-in wants a float for the options that begin with `memory`.
+    let (machine, _) = machine_with(&[("cuda", &["FLOAT_OPTIONS=\"memory\""])]);
+    let options = json!({"memory_fraction": 1, "memory_headroom": 2});
+    let config = json!({"library_path": "cuda.so", "create_options": options});
+    std::fs::write(machine.path("config.json"), config.to_string()).unwrap();
+    let named = format!("cuda:{}", machine.path("config.json").display());
+    assert_ready(&machine.env(VARIABLE, named).list(), "pjrt.cuda:0");
+}
+
+#[test]
 fn a_gpu_library_is_quiet_and_takes_no_memory_in_advance() {
     let (machine, built) = machine_with(&[
         ("cuda", &["UNKNOWN_OPTION=\"should_stage_host_to_device_transfers\""]),
@@ -215,6 +244,27 @@ fn a_tpu_library_is_not_loaded_without_a_tpu() {
     let machine = machine.env(VARIABLE, format!("mine:{}", library.path.display()));
     reason(&machine.list(), "pjrt.mine", "no-device");
     assert_eq!(library.calls(), [""; 0]);
+}
+
+#[test]
+fn recent_tpus_are_found_and_claim_no_64_bit_types() {
+    for model in ["0x007c", "0x0083"] {
+        let (machine, _) = machine_with(&[("tpu", &["PLATFORM=\"tpu\""])]);
+        let machine = machine.with_own_root();
+        let chip = machine.path("root/sys/bus/pci/devices/0000:00:04.0");
+        std::fs::create_dir_all(&chip).unwrap();
+        for (file, text) in [("vendor", "0x1ae0"), ("device", model), ("class", "0xff0000")] {
+            std::fs::write(chip.join(file), text).unwrap();
+        }
+        let report = machine.list();
+        assert_ready(&report, "pjrt.tpu:0");
+        let dtypes = entry(&report, "pjrt.tpu:0")["dtypes"].as_array().unwrap();
+        let has = |name: &str| dtypes.contains(&json!(name));
+        assert!(
+            has("f32") && has("bf16") && has("i32") && !has("f64") && !has("i64"),
+            "{dtypes:?}"
+        );
+    }
 }
 
 #[test]

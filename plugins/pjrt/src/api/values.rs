@@ -16,18 +16,6 @@ pub enum Setting {
 }
 
 impl Setting {
-    /// The setting that a JSON value spells, if PJRT has a type for it.
-    pub fn from_json(value: &Value) -> Option<Self> {
-        match value {
-            Value::Bool(flag) => Some(Self::Bool(*flag)),
-            Value::String(text) => Some(Self::Text(text.clone())),
-            Value::Array(items) => {
-                items.iter().map(Value::as_i64).collect::<Option<_>>().map(Self::Ints)
-            }
-            _ => value.as_i64().map(Self::Int).or(value.as_f64().map(|x| Self::Float(x as f32))),
-        }
-    }
-
     /// A C value that points into `name` and `self`.
     pub(super) fn named(&self, name: &str) -> sys::PJRT_NamedValue {
         // These sit in an array, so unlike argument structs they can't be padded.

@@ -1,11 +1,14 @@
 //! Compiles modules, into a bounded cache that is keyed by their text.
 
-use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use registry_core::DeviceError;
+use registry_support::CompileCache;
+use rustc_hash::FxBuildHasher;
 
 use super::options::{self, Flag};
 use crate::api::{Device, Error, Executable};
@@ -15,10 +18,23 @@ use crate::hlo::Program;
 /// The most executables that the cache holds.
 const CAPACITY: usize = 1024;
 
-/// An executable, and when it last ran.
-pub struct Compiled {
-    pub executable: Executable,
-    last_used: AtomicU64,
+/// A module's text with its hash, so that a launch need not hash the text again.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ModuleKey {
+    hash: u64,
+    text: Arc<str>,
+}
+
+impl ModuleKey {
+    pub fn of(program: &Program) -> Self {
+        Self { hash: FxBuildHasher.hash_one(&program.text), text: program.text.clone() }
+    }
+}
+
+impl Hash for ModuleKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
 }
 
 pub struct Compiler {
@@ -27,8 +43,7 @@ pub struct Compiler {
     ordinal: i64,
     /// The flags that the library hasn't refused.
     flags: Mutex<Vec<Flag>>,
-    cache: Mutex<HashMap<Arc<str>, Arc<Compiled>>>,
-    clock: AtomicU64,
+    cache: CompileCache<ModuleKey, Arc<Executable>>,
     compiled: AtomicU64,
 }
 
@@ -39,8 +54,7 @@ impl Compiler {
             device,
             ordinal: hardware_id.filter(|_| family.is_gpu()).map_or(-1, i64::from),
             flags: Mutex::new(options::flags(family, &xla_flags)),
-            cache: Mutex::default(),
-            clock: AtomicU64::new(0),
+            cache: CompileCache::new(CAPACITY),
             compiled: AtomicU64::new(0),
         }
     }
@@ -50,36 +64,21 @@ impl Compiler {
         self.compiled.load(Relaxed)
     }
 
-    /// Moves an executable to the back of the line for eviction.
-    pub fn touch(&self, compiled: &Compiled) {
-        compiled.last_used.store(self.clock.fetch_add(1, Relaxed), Relaxed);
-    }
-
-    /// The executable of `program`. No lock is held while it compiles.
-    pub fn get(&self, program: &Program) -> Result<Arc<Compiled>, Error> {
-        if let Some(compiled) = self.cache.lock().get(&program.text) {
-            self.touch(compiled);
-            return Ok(compiled.clone());
-        }
-        let started = Instant::now();
-        let executable = self.compile(program)?;
-        log::debug!(
-            "compiled {} bytes of StableHLO in {:.0?}",
-            program.text.len(),
-            started.elapsed()
-        );
-        self.compiled.fetch_add(1, Relaxed);
-        let compiled = Arc::new(Compiled { executable, last_used: AtomicU64::new(0) });
-        self.touch(&compiled);
-
-        let mut cache = self.cache.lock();
-        if cache.len() >= CAPACITY {
-            let oldest = cache.iter().min_by_key(|(_, compiled)| compiled.last_used.load(Relaxed));
-            if let Some(text) = oldest.map(|(text, _)| text.clone()) {
-                cache.remove(&text);
-            }
-        }
-        Ok(cache.entry(program.text.clone()).or_insert(compiled).clone())
+    /// The executable of `program`, whose key is `key`. `explain` gives a failure its type.
+    pub fn get(
+        &self,
+        key: &ModuleKey,
+        program: &Program,
+        explain: impl FnOnce(Error) -> DeviceError,
+    ) -> Result<Arc<Executable>, DeviceError> {
+        self.cache.get_or_compile(key, || {
+            let started = Instant::now();
+            let executable = self.compile(program).map_err(explain)?;
+            let (bytes, took) = (program.text.len(), started.elapsed());
+            log::debug!("compiled {bytes} bytes of StableHLO in {took:.0?}");
+            self.compiled.fetch_add(1, Relaxed);
+            Ok(Arc::new(executable))
+        })
     }
 
     fn compile(&self, program: &Program) -> Result<Executable, Error> {

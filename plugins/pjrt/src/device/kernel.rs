@@ -1,66 +1,99 @@
-//! A program, and what is remembered between its runs.
+//! What the host dispatches: one module, or the segments of a graph in turn.
 
-use std::sync::{Arc, Weak};
+use registry_core::ext::GraphSpec;
+use registry_core::{DeviceError, Dispatch};
+use rustc_hash::FxHashMap;
 
-use parking_lot::Mutex;
-use registry_core::{DType, DeviceError};
+use super::{Launch, PjrtDevice, Slot};
+use crate::hlo::{self, Location, Port, Program, Segment};
 
-use super::PjrtDevice;
-use super::compiler::Compiled;
-use crate::api::Buffer;
-use crate::hlo::Program;
+/// A prepared op or a compiled graph.
+pub struct Kernel(Form);
 
-/// An op or a graph, which is compiled when it first runs.
-pub struct Kernel {
-    pub(super) program: Program,
-    /// Weak, so that the cache's bound holds however many kernels the host keeps.
-    executable: Mutex<Weak<Compiled>>,
-    /// Keeps an executable that was costly to make from being evicted.
-    _pin: Option<Arc<Compiled>>,
-    /// The words of the last run, which the next often repeats.
-    words: Mutex<Option<(Vec<u8>, Arc<Buffer>)>>,
+enum Form {
+    Op(Launch),
+    /// A segment whose work is all unused has no launch.
+    Graph(Vec<(Segment, Option<Launch>)>),
 }
 
-impl Kernel {
-    pub(super) fn new(program: Program) -> Self {
-        Self { program, executable: Mutex::default(), _pin: None, words: Mutex::default() }
-    }
-
-    pub(super) fn pinned(self, executable: Arc<Compiled>) -> Self {
-        Self { _pin: Some(executable), ..self }
+impl From<Launch> for Kernel {
+    fn from(launch: Launch) -> Self {
+        Self(Form::Op(launch))
     }
 }
 
 impl PjrtDevice {
-    pub(super) fn executable(&self, kernel: &Kernel) -> Result<Arc<Compiled>, DeviceError> {
-        let mut remembered = kernel.executable.lock();
-        if let Some(compiled) = remembered.upgrade() {
-            self.compiler.touch(&compiled);
-            return Ok(compiled);
-        }
-        let compiled =
-            self.compiler.get(&kernel.program).map_err(|error| self.compile_failure(error))?;
-        *remembered = Arc::downgrade(&compiled);
-        Ok(compiled)
+    pub(super) fn graph_kernel(&self, graph: &GraphSpec) -> Result<Kernel, DeviceError> {
+        // An op that can't be in a graph is refused before anything is compiled.
+        graph.ops.iter().try_for_each(|op| hlo::check_claimed(op, self.target))?;
+        let compile = |mut segment: Segment| {
+            let program =
+                Program::of_graph(&std::mem::take(&mut segment.graph), &graph.ops, self.target)?;
+            let launch = (program.result_count() > 0).then(|| self.compiled(program));
+            Ok((segment, launch.transpose()?))
+        };
+        let segments = hlo::segments(graph).into_iter().map(compile);
+        Ok(Kernel(Form::Graph(segments.collect::<Result<_, DeviceError>>()?)))
     }
 
-    /// The argument that holds the kernel's words, if it has any.
-    pub(super) fn words(
+    pub(super) fn dispatch(&self, dispatch: &Dispatch<'_, Self>) -> Result<(), DeviceError> {
+        let input = |position: usize| dispatch.inputs()[position].buffer();
+        let output = |position: usize| dispatch.outputs()[position].buffer();
+        let segments = match &dispatch.kernel().0 {
+            Form::Graph(segments) => segments,
+            Form::Op(launch) => {
+                return self.run_op(launch, dispatch.scalars(), |port| match port {
+                    Port::Input(position) => input(position),
+                    Port::Output(position) => output(position),
+                });
+            }
+        };
+        let mut carried = FxHashMap::default();
+        for (segment, launch) in segments {
+            for &(number, slot) in &segment.created {
+                carried.insert(number, Slot::temporary(slot.dtype, slot.len));
+            }
+            let slot_at = |port| {
+                let location = match port {
+                    Port::Input(position) => segment.inputs[position],
+                    Port::Output(position) => segment.outputs[position],
+                };
+                match location {
+                    Location::Input(position) => input(position),
+                    Location::Output(position) => output(position),
+                    Location::Carried(number) => &carried[&number],
+                }
+            };
+            launch.as_ref().map_or(Ok(()), |launch| self.run(launch, &[], slot_at))?;
+            for number in &segment.released {
+                carried.remove(number);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs one op. A custom kernel states its own outputs, so it learns only now if one is the
+    /// first part of a longer buffer. Such a result is copied there.
+    fn run_op<'a>(
         &self,
-        kernel: &Kernel,
+        launch: &Launch,
         scalars: &[u64],
-    ) -> Result<Option<Arc<Buffer>>, DeviceError> {
-        let words = &kernel.program.words;
-        if words.is_empty() {
-            return Ok(None);
-        }
-        let bytes: Vec<u8> =
-            words.iter().flat_map(|word| word.bits(scalars).to_ne_bytes()).collect();
-        let mut last = kernel.words.lock();
-        if last.as_ref().is_none_or(|(uploaded, _)| *uploaded != bytes) {
-            let buffer = self.upload(DType::I64, &bytes)?;
-            *last = Some((bytes, buffer));
-        }
-        Ok(last.as_ref().map(|(_, buffer)| buffer.clone()))
+        slot_at: impl Fn(Port) -> &'a Slot,
+    ) -> Result<(), DeviceError> {
+        let parts: Vec<_> = (launch.program.results.iter())
+            .map(|&(position, len)| (Port::Output(position), len))
+            .filter(|&(port, len)| {
+                len < slot_at(port).len && !launch.program.arguments.contains(&port)
+            })
+            .map(|(port, len)| (port, Slot::temporary(slot_at(port).dtype, len)))
+            .collect();
+        self.run(launch, scalars, |port| match parts.iter().find(|(of, _)| *of == port) {
+            Some((_, part)) => part,
+            None => slot_at(port),
+        })?;
+        parts.iter().filter(|(_, part)| part.len > 0).try_for_each(|(port, part)| {
+            let whole = slot_at(*port);
+            self.copy(Program::insert(whole.dtype, whole.len, part.len), 0, part, whole)
+        })
     }
 }

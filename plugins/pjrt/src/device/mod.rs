@@ -6,6 +6,7 @@
 mod compiler;
 mod failure;
 mod kernel;
+mod launch;
 mod options;
 mod progress;
 mod queue;
@@ -21,17 +22,19 @@ use registry_core::{DType, Device, DeviceError, Dispatch, OpSpec, Prepared};
 
 use self::compiler::Compiler;
 use self::kernel::Kernel;
+use self::launch::Launch;
 use self::progress::Progress;
 use self::queue::Queue;
 use self::slot::{Budget, Slot};
 use crate::discovery::Family;
-use crate::hlo::{self, Port, Program};
+use crate::hlo::{self, Program, Target};
 use crate::{api, system};
 
 /// One device of a PJRT library.
 pub struct PjrtDevice {
     device: api::Device,
     family: Family,
+    target: Target,
     compiler: Compiler,
     budget: Arc<Budget>,
     queue: Mutex<Queue>,
@@ -50,19 +53,20 @@ impl PjrtDevice {
             progress: Arc::default(),
             device,
             family,
+            target: Target { is_gpu: family.is_gpu(), has_f64: family.has(DType::F64) },
         }
     }
 
     /// Compiles the smallest of modules.
     pub(crate) fn try_compiler(&self) -> Result<(), DeviceError> {
-        self.executable(&Kernel::new(Program::zeros(DType::F32, 1))).map(drop)
+        self.executable(&Launch::new(Program::zeros(DType::F32, 1))).map(drop)
     }
 
-    /// A kernel that is compiled now, and stays so.
-    fn compiled(&self, program: Program) -> Result<Kernel, DeviceError> {
-        let kernel = Kernel::new(program);
-        let executable = self.executable(&kernel)?;
-        Ok(kernel.pinned(executable))
+    /// A launch that is compiled now, and stays so.
+    fn compiled(&self, program: Program) -> Result<Launch, DeviceError> {
+        let launch = Launch::new(program);
+        let executable = self.executable(&launch)?;
+        Ok(launch.pinned(executable))
     }
 }
 
@@ -91,22 +95,17 @@ impl Device for PjrtDevice {
     fn prepare(&self, op: &OpSpec) -> Result<Prepared<Kernel>, DeviceError> {
         self.progress.check_alive()?;
         if op.name != "stablehlo" {
-            return Ok(Prepared::new(Kernel::new(Program::of_op(op)?)));
+            return Ok(Prepared::new(Launch::new(Program::of_op(op, self.target)?).into()));
         }
         let (program, outputs) = hlo::custom_kernel(op)?;
-        let mut prepared = Prepared::new(self.compiled(program)?);
+        let mut prepared = Prepared::new(self.compiled(program)?.into());
         prepared.outputs = outputs;
         Ok(prepared)
     }
 
     fn submit(&self, dispatches: &[Dispatch<'_, Self>]) -> Result<(), DeviceError> {
         self.progress.check_alive()?;
-        dispatches.iter().try_for_each(|dispatch| {
-            self.run(dispatch.kernel(), dispatch.scalars(), |port| match port {
-                Port::Input(position) => dispatch.inputs()[position].buffer(),
-                Port::Output(position) => dispatch.outputs()[position].buffer(),
-            })
-        })
+        dispatches.iter().try_for_each(|dispatch| self.dispatch(dispatch))
     }
 
     fn wait(&self, timeout: Option<Duration>) -> Result<bool, DeviceError> {
@@ -125,7 +124,7 @@ impl Device for PjrtDevice {
 impl Graphs for PjrtDevice {
     fn compile(&self, graph: &GraphSpec) -> Result<Kernel, DeviceError> {
         self.progress.check_alive()?;
-        self.compiled(Program::of_graph(graph)?)
+        self.graph_kernel(graph)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use registry_core::{DType, DeviceError, Faults};
 
 use super::progress::Fence;
-use super::{Kernel, PjrtDevice, Slot, failure};
+use super::{Launch, PjrtDevice, Slot, failure};
 use crate::api::Buffer;
 use crate::hlo::Port;
 
@@ -25,14 +25,14 @@ pub struct Queue {
 }
 
 impl PjrtDevice {
-    /// Queues one run of `kernel` on the slots that `slot_at` gives.
+    /// Queues one run of `launch` on the slots that `slot_at` gives.
     pub(super) fn run<'a>(
         &self,
-        kernel: &Kernel,
+        launch: &Launch,
         scalars: &[u64],
         slot_at: impl Fn(Port) -> &'a Slot,
     ) -> Result<(), DeviceError> {
-        let program = &kernel.program;
+        let program = &launch.program;
         let mut bytes = 0;
         for &(position, len) in &program.results {
             let output = slot_at(Port::Output(position));
@@ -44,8 +44,8 @@ impl PjrtDevice {
             }
             bytes += output.bytes();
         }
-        let compiled = self.executable(kernel)?;
-        let words = self.words(kernel, scalars)?;
+        let executable = self.executable(launch)?;
+        let words = self.words(launch, scalars)?;
         for &port in &program.arguments {
             self.fill_if_unwritten(slot_at(port))?;
         }
@@ -56,7 +56,7 @@ impl PjrtDevice {
         let buffers: Vec<_> = buffers.chain(flag).chain(words).collect();
         let arguments: Vec<&Buffer> = buffers.iter().map(Arc::as_ref).collect();
         let (mut results, done) =
-            compiled.executable.execute(&arguments).map_err(|error| self.failure(&error, bytes))?;
+            executable.execute(&arguments).map_err(|error| self.failure(&error, bytes))?;
         if program.raises {
             queue.current = results.pop().map(Arc::new);
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use registry_core::{DType, DeviceError};
 
-use super::{Kernel, PjrtDevice, Slot};
+use super::{Launch, PjrtDevice, Slot};
 use crate::api::Buffer;
 use crate::hlo::{Port, Program};
 
@@ -28,7 +28,7 @@ impl PjrtDevice {
         if slot.bytes() <= SMALL_BYTES {
             zeros.set(self.upload(slot.dtype, &vec![0; slot.bytes()])?);
         } else {
-            self.run(&Kernel::new(Program::zeros(slot.dtype, slot.len)), &[], |_| &zeros)?;
+            self.run(&Launch::new(Program::zeros(slot.dtype, slot.len)), &[], |_| &zeros)?;
         }
         // Another thread may have written it meanwhile.
         let _queue = self.queue.lock();
@@ -94,14 +94,14 @@ impl PjrtDevice {
         }
     }
 
-    fn copy(
+    pub(super) fn copy(
         &self,
         program: Program,
         start: usize,
         from: &Slot,
         to: &Slot,
     ) -> Result<(), DeviceError> {
-        self.run(&Kernel::new(program), &[start as u64], |port| match port {
+        self.run(&Launch::new(program), &[start as u64], |port| match port {
             Port::Input(_) => from,
             Port::Output(_) => to,
         })

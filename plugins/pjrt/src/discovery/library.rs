@@ -4,10 +4,10 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use registry_core::json::{self, Value};
-use registry_core::{Cause, Driver, Reason, Source};
+use registry_core::{Cause, DType, Driver, Reason, Source};
 use registry_support::system::System;
 
+use super::config::{self, Config, UserOption};
 use super::reasons;
 use super::search::{SOURCE_KIND, VARIABLE};
 use crate::api::{Api, Client, Code, Platform, Setting};
@@ -43,6 +43,11 @@ impl Family {
     pub fn is_gpu(self) -> bool {
         matches!(self, Self::Cuda | Self::Rocm | Self::Gpu)
     }
+
+    /// Whether its devices compute in `dtype`. A TPU only emulates 64-bit types, and in part.
+    pub fn has(self, dtype: DType) -> bool {
+        self != Self::Tpu || dtype.size() < 8
+    }
 }
 
 /// A library that has not been loaded yet.
@@ -52,7 +57,7 @@ pub struct Library {
     /// What its names suggest. Some things must be decided before it can be asked.
     pub presumed: Family,
     /// The user's options for its client.
-    options: Vec<(String, Setting)>,
+    options: Vec<UserOption>,
 }
 
 impl fmt::Display for Library {
@@ -67,12 +72,10 @@ impl Library {
             Reason::failed(format!("`{}` in {VARIABLE} is not of the form name:path", driver.name))
                 .remedy(format!("Set {VARIABLE} as in cpu:/opt/xla_cpu.so,cuda:/opt/xla_cuda.so."))
         })?;
-        let (path, options) = match named.extension() {
-            Some(extension) if extension == "json" => read_config(named).ok_or_else(|| {
-                Reason::failed(format!("{} is not a readable PJRT configuration", named.display()))
-                    .remedy("Write it as {\"library_path\": \"...\", \"create_options\": {...}}.")
-            })?,
-            _ => (named.to_owned(), Vec::new()),
+        let Config { library: path, options } = if config::is_config(named) {
+            config::read(named)?
+        } else {
+            Config { library: named.to_owned(), options: Vec::new() }
         };
         let by_file = |path: &Path| Family::mentioned_in(&path.file_name()?.to_string_lossy());
         let real = path.canonicalize().unwrap_or_else(|_| path.clone());
@@ -108,16 +111,28 @@ impl Library {
             return Err(Reason::new(Cause::NoDevice {}, message)
                 .remedy("Run on a machine with a TPU, or uninstall libtpu."));
         }
-        system::quiet_xla();
         let api = Api::load(&self.path).map_err(|error| reasons::load_failure(self, error))?;
 
         let mut ours = default_options(self.presumed);
-        ours.retain(|(name, _)| self.options.iter().all(|(theirs, _)| theirs != name));
+        ours.retain(|(name, _)| self.options.iter().all(|theirs| theirs.name != *name));
+        let mut theirs = self.options.clone();
         loop {
-            let error = match Client::create(api, &[&ours[..], &self.options].concat()) {
+            let given = theirs.iter().map(|option| (option.name.clone(), option.value.clone()));
+            let options: Vec<_> = ours.iter().cloned().chain(given).collect();
+            let error = match Client::create(api, &options) {
                 Ok(client) => return Ok(client),
                 Err(error) => error,
             };
+            let mut words = error.message.split(|c: char| !c.is_alphanumeric() && c != '_');
+            let blamed =
+                words.find_map(|word| theirs.iter().position(|option| option.name == word));
+            if let Some(option) =
+                blamed.filter(|_| error.code == Code::INVALID_ARGUMENT).map(|at| &mut theirs[at])
+            {
+                let refused = || reasons::refused_option(self, &option.name, &error);
+                option.value = option.alternative.take().ok_or_else(refused)?;
+                continue;
+            }
             // A library refuses options that it doesn't know: drop the one that it names, or else
             // the least important.
             let named = ours.iter().position(|(name, _)| error.message.contains(name));
@@ -143,18 +158,4 @@ fn default_options(family: Family) -> Vec<(String, Setting)> {
             ("should_stage_host_to_device_transfers".into(), Setting::Bool(false)),
         ],
     }
-}
-
-/// Reads the JSON file that JAX accepts in place of a library.
-fn read_config(file: &Path) -> Option<(PathBuf, Vec<(String, Setting)>)> {
-    let text = file.is_file().then(|| std::fs::read(file).ok())??;
-    let config: Value = json::from_slice(&text).ok()?;
-    let path = file.parent()?.join(config.get("library_path")?.as_str()?);
-    let mut options = Vec::new();
-    if let Some(given) = config.get("create_options") {
-        for (name, value) in given.as_object()? {
-            options.push((name.clone(), Setting::from_json(value)?));
-        }
-    }
-    Some((path, options))
 }

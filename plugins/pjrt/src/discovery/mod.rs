@@ -1,5 +1,6 @@
 //! Finds PJRT libraries, starts them, and reports their devices or why they have none.
 
+mod config;
 mod entry;
 mod library;
 mod python;

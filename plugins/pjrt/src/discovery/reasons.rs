@@ -83,6 +83,13 @@ pub fn start_failure(library: &Library, version: Version, error: &Error) -> Reas
     }
 }
 
+/// The reason for a library that refuses one of the user's options.
+pub fn refused_option(library: &Library, name: &str, error: &Error) -> Reason {
+    Reason::failed(format!("{library} refuses the option `{name}`: {error}")).remedy(format!(
+        "Correct or remove `{name}` in the `create_options` of the library's JSON file."
+    ))
+}
+
 /// The reason for a library that works and has no device.
 pub fn no_device(library: &Library, words: &str) -> Reason {
     let mask = std::env::var(MASK).ok();

@@ -29,6 +29,7 @@ pub fn custom_kernel(op: &OpSpec) -> Result<(Program, Vec<OperandSpec>), DeviceE
         line: None,
         log: "a StableHLO kernel must be UTF-8 text, not bytecode".into(),
     })?;
+    let source = &with_plain_line_ends(source);
     let main = read_main(&without_comments_or_strings(source))?;
     let given: Vec<_> =
         op.inputs.iter().map(|input| Type::new(input.dtype, &input.shape)).collect();
@@ -95,6 +96,11 @@ fn flat_main(inputs: &[OperandSpec], outputs: &[OperandSpec]) -> String {
             &format!("%e{at} = stablehlo.reshape %d{at} : ({}) -> {} ", shaped(view), flat(view));
     }
     text + &format!("func.return {} : {results} }} ", names("e", outputs.len()))
+}
+
+/// `source` with LF for each CR LF or CR, and no byte order mark, as MLIR expects.
+fn with_plain_line_ends(source: &str) -> String {
+    source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// `source` with comments and the insides of strings blanked, and every byte where it was.

@@ -1,6 +1,6 @@
 //! Scalar expressions, with the cases that StableHLO leaves undefined spelled out.
 
-use registry_core::expr::{Binary, Expr, Node, Unary};
+use registry_core::expr::{Binary, Expr, Node, NodeId, Unary, cast as cast_bits};
 use registry_core::{DType, DeviceError};
 
 use super::math;
@@ -8,33 +8,77 @@ use super::module::{Module, Type, Word, element};
 use super::value::Value;
 
 /// Evaluates `expr` for each element of `shape`, which every input has.
+///
+/// Each node gives what it would as an op of its own, since the operands of arithmetic are
+/// [opaque](Value::opaque). So is the result, if the module goes on to use it: `is_used`.
 pub fn evaluate<'m>(
     module: &'m Module,
     expr: &Expr,
     inputs: &[Value<'m>],
     shape: &[usize],
+    is_used: bool,
 ) -> Result<Value<'m>, DeviceError> {
     expr.types(&inputs.iter().map(|input| input.dtype()).collect::<Vec<_>>())?;
-    let mut values: Vec<Value<'m>> = Vec::with_capacity(expr.nodes.len());
-    for node in &expr.nodes {
-        values.push(match *node {
+    let (in_graph, last) = (module.words_are_constants(), expr.nodes.len() - 1);
+    // Each node's value, and whether it is opaque already. An input is an argument, or else the
+    // result of an earlier step.
+    let mut values: Vec<(Value<'m>, bool)> = Vec::with_capacity(expr.nodes.len());
+    let operand = |values: &mut [(Value<'m>, bool)], id: NodeId| {
+        if let (value, false) = values[id] {
+            values[id] = (value.opaque(), true);
+        }
+        values[id].0
+    };
+    let is_two = |id: NodeId| {
+        let known = match expr.nodes[id] {
+            Node::Const(dtype, bits) => Some((dtype, bits)),
+            Node::Scalar(dtype, position) => Some(dtype).zip(module.known_scalar(position)),
+            _ => None,
+        };
+        known.is_some_and(|(dtype, bits)| cast_bits(dtype, DType::F64, bits) == 2f64.to_bits())
+    };
+    for (id, node) in expr.nodes.iter().enumerate() {
+        let value = match *node {
             Node::Input(position) => inputs[position],
             Node::Const(dtype, bits) => module.bits(dtype, bits).splat(shape),
             Node::Scalar(dtype, position) => scalar(module, dtype, position).splat(shape),
             Node::Index(dtype, axis) => module.iota(dtype, shape, axis),
-            Node::Unary(op, a) => unary(op, values[a]),
-            Node::Binary(op, a, b) => binary(op, values[a], values[b]),
-            Node::Fma(a, b, c) => values[a] * values[b] + values[c],
-            Node::Select(test, a, b) => values[test].select(values[a], values[b]),
-            Node::Cast(to, a) => cast(values[a], to),
-            Node::Bitcast(to, a) => values[a].bitcast(to),
-            Node::Require(faults, ok, a) => {
-                module.require(values[ok], faults);
-                values[a]
+            // These don't round, and no rewrite changes what they give.
+            Node::Unary(op @ (Unary::Neg | Unary::Abs), a) => unary(op, values[a].0),
+            Node::Binary(
+                op
+                @ (Binary::Min | Binary::Max | Binary::Eq | Binary::Ne | Binary::Lt | Binary::Le),
+                a,
+                b,
+            ) => binary(op, values[a].0, values[b].0),
+            Node::Unary(op, a) => unary(op, operand(&mut values, a)),
+            Node::Binary(Binary::Pow, a, b) if is_two(b) => {
+                let base = operand(&mut values, a);
+                base * base
             }
-        });
+            Node::Binary(op, a, b) => binary(op, operand(&mut values, a), operand(&mut values, b)),
+            Node::Fma(a, b, c) => {
+                let [a, b, c] = [a, b, c].map(|id| operand(&mut values, id));
+                a * b + c
+            }
+            Node::Select(test, a, b) => values[test].0.select(values[a].0, values[b].0),
+            Node::Cast(to, a) if id == last && !is_used => cast(values[a].0, to),
+            Node::Cast(to, a) => cast(operand(&mut values, a), to),
+            Node::Bitcast(to, a) => values[a].0.bitcast(to),
+            Node::Require(faults, ok, a) => {
+                module.require(values[ok].0, faults);
+                values[a].0
+            }
+        };
+        let is_opaque = match *node {
+            Node::Input(_) => true,
+            Node::Scalar(..) => !in_graph,
+            Node::Cast(_, a) => !in_graph && matches!(expr.nodes[a], Node::Input(_)),
+            _ => false,
+        };
+        values.push((value, is_opaque));
     }
-    Ok(values[expr.nodes.len() - 1])
+    Ok(if is_used { operand(&mut values, last) } else { values[last].0 })
 }
 
 fn scalar(module: &Module, dtype: DType, position: usize) -> Value<'_> {

@@ -1,6 +1,6 @@
 //! Matrix products and convolutions.
 
-use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec};
+use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec, Reducer};
 
 use super::module::{Type, array, list};
 use super::value::Value;
@@ -14,14 +14,37 @@ pub fn is_worth_tuning(op: &OpSpec) -> bool {
     op.outputs[0].len().saturating_mul(k) >= WORTH_TUNING
 }
 
-/// Whether a product is a few very long sums. XLA's CPU code adds those up in order, so its error
-/// grows with their length, and that of a reduction doesn't.
-pub fn is_long_sum(op: &OpSpec) -> bool {
-    const LONGEST_IN_ORDER: usize = 1 << 16;
+/// The longest sum that is left to a library's blocked product or convolution.
+const LONGEST_BLOCKED_SUM: usize = 1 << 14;
+/// The same where XLA adds the terms one after another, as it does for an output of a few elements,
+/// and on the CPU for a product with a vector.
+const LONGEST_PLAIN_SUM: usize = 256;
+const FEW_ELEMENTS: usize = 256;
+const SHORTEST_PART: usize = 64;
+
+/// Whether a product is a few very long sums, which run best as a reduction.
+pub fn is_long_vector_product(op: &OpSpec) -> bool {
     match (&op.inputs[0].shape[..], &op.inputs[1].shape[..]) {
-        (&[.., m, k], &[.., n]) => k > LONGEST_IN_ORDER && m.min(n) == 1,
+        (&[.., m, k], &[.., n]) => k > 4 * LONGEST_BLOCKED_SUM && m.min(n) == 1,
         _ => false,
     }
+}
+
+/// Whether a convolution has such long sums that it is more accurate as a matrix product.
+pub fn is_long_window(op: &OpSpec) -> bool {
+    op.inputs[1].shape[1..].iter().product::<usize>() > LONGEST_BLOCKED_SUM
+}
+
+/// The length of the parts that a float product's inner axis is cut into, if it is too long to sum
+/// accurately in one. This is split-K: the parts' products are then added as a reduction.
+fn part_len([m, k, n]: [usize; 3], is_gpu: bool) -> Option<usize> {
+    let is_plain = if m.min(n) == 1 { !is_gpu } else { m.saturating_mul(n) <= FEW_ELEMENTS };
+    // From this length on, the parts' products take no more memory than the operands.
+    let part = (m.saturating_mul(n) / (m + n)).next_power_of_two().max(SHORTEST_PART);
+    if is_plain {
+        return (k > LONGEST_PLAIN_SUM).then_some(part);
+    }
+    (k > LONGEST_BLOCKED_SUM.max(8 * part)).then_some(2 * part)
 }
 
 /// Without this attribute, GPUs round `f32` operands to TF32. `HIGH` allows just that.
@@ -33,6 +56,27 @@ fn precision(tf32: bool) -> String {
 /// Contracts the last axis of `a` with axis `along` of `b`. Both begin with `batch` shared axes, and
 /// `b` has one axis besides. Half types accumulate in `f32`, which is then the result's type.
 pub fn dot<'m>(a: Value<'m>, b: Value<'m>, batch: usize, along: usize, tf32: bool) -> Value<'m> {
+    let (a_shape, last) = (a.shape(), a.shape().len() - 1);
+    let (m, k) = (a_shape[batch..last].iter().product(), a_shape[last]);
+    let n = b.shape()[if along == batch { batch + 1 } else { batch }];
+    let part = part_len([m, k, n], a.module.target.is_gpu).filter(|_| a.dtype().is_float());
+    let Some(part) = part else { return whole_dot(a, b, batch, along, tf32) };
+
+    // The parts become one more batch axis.
+    let parts = k.div_ceil(part);
+    let cut = |value: Value<'m>, axis: usize| {
+        let mut shape = value.shape();
+        shape.splice(axis..=axis, [parts, part]);
+        let order: Vec<_> =
+            (0..batch).chain([axis]).chain(batch..axis).chain(axis + 1..shape.len()).collect();
+        value.window(axis, 0, parts * part).reshape(&shape).transpose(&order)
+    };
+    let products = whole_dot(cut(a, last), cut(b, along), batch + 1, along + 1, tf32);
+    // XLA would otherwise see that this is one product.
+    products.opaque().combine(Reducer::Sum, &[batch])
+}
+
+fn whole_dot<'m>(a: Value<'m>, b: Value<'m>, batch: usize, along: usize, tf32: bool) -> Value<'m> {
     let mut shape = a.shape();
     let last = shape.len() - 1;
     shape[last] = b.shape()[if along == batch { batch + 1 } else { batch }];

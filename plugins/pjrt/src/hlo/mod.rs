@@ -16,9 +16,19 @@ mod ranges;
 mod reduce;
 mod rows;
 mod scatter;
+mod segments;
 mod shape;
 mod value;
 mod view;
 
 pub use custom::{compile_error, custom_kernel};
+pub use op::check_claimed;
 pub use program::{Port, Program};
+pub use segments::{Location, Segment, segments};
+
+/// What the lowering needs to know of a device.
+#[derive(Clone, Copy, Default)]
+pub struct Target {
+    pub is_gpu: bool,
+    pub has_f64: bool,
+}

@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Write};
 
 use registry_core::{DType, Faults};
 
+use super::Target;
 use super::value::Value;
 
 /// A tensor type.
@@ -62,6 +63,7 @@ pub enum Word {
 /// The body of `@main`. Values are numbered once across all regions, so names never clash.
 #[derive(Default)]
 pub struct Module {
+    pub target: Target,
     body: RefCell<String>,
     types: RefCell<Vec<Type>>,
     words: RefCell<Vec<(Word, usize)>>,
@@ -69,9 +71,14 @@ pub struct Module {
     /// Set in a graph, which is compiled for one use and runs fastest with all its numbers known.
     known_scalars: RefCell<Option<Vec<u64>>>,
     wants_tuning: Cell<bool>,
+    runtime_zero: Cell<Option<usize>>,
 }
 
 impl Module {
+    pub fn new(target: Target) -> Self {
+        Self { target, ..Self::default() }
+    }
+
     /// A value that the caller defines: an argument of `@main` or of a region.
     pub fn declare(&self, ty: Type) -> Value<'_> {
         let mut types = self.types.borrow_mut();
@@ -164,11 +171,27 @@ impl Module {
         self.known_scalars.borrow().is_some()
     }
 
+    /// The bits of a scalar, in a graph.
+    pub fn known_scalar(&self, position: usize) -> Option<u64> {
+        self.known_scalars.borrow().as_ref()?.get(position).copied()
+    }
+
     /// A word, as a 0-d `i64`.
     pub fn word(&self, word: Word) -> Value<'_> {
         if let Some(scalars) = &*self.known_scalars.borrow() {
             return self.bits(DType::I64, word.bits(scalars));
         }
+        self.argument_word(word)
+    }
+
+    /// A 0-d `i64` of zero, which the compiler doesn't know to be zero, even in a graph.
+    pub fn runtime_zero(&self) -> Value<'_> {
+        let id = self.runtime_zero.get().unwrap_or_else(|| self.argument_word(Word::Fixed(0)).id);
+        self.runtime_zero.set(Some(id));
+        Value { module: self, id }
+    }
+
+    fn argument_word(&self, word: Word) -> Value<'_> {
         let value = self.declare(Type::new(DType::I64, &[]));
         self.words.borrow_mut().push((word, value.id));
         value

@@ -1,24 +1,30 @@
 //! Which ops the backend runs, and the lowering of each.
 
-use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec, Place, Primitive};
+use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec, Place, Primitive, Reducer};
 
 use super::module::Module;
 use super::value::Value;
-use super::{attention, expr, indexed, linalg, reduce, rows};
+use super::{Target, attention, expr, indexed, linalg, reduce, rows, view};
 
 /// Declines every op but the primitives and those that XLA does better whole.
-pub fn check_claimed(op: &OpSpec) -> Result<(), DeviceError> {
+pub fn check_claimed(op: &OpSpec, target: Target) -> Result<(), DeviceError> {
     let float = op.inputs.first().is_some_and(|input| input.dtype.is_float());
     let number = op.inputs.first().is_some_and(|input| input.dtype != DType::Bool);
     let rank = op.inputs.iter().take(3).map(|input| input.shape.len()).min().unwrap_or(0);
     let is_input = |name| matches!(op.attrs.get(name), None | Some(Attr::Input(_)));
     let (attrs, suits): (&[&str], bool) = match (op.name.as_str(), op.inputs.len()) {
         _ if op.primitive.is_some() => (&[], true),
-        ("matmul", 2) => (&["tf32"], number && rank >= 2 && !linalg::is_long_sum(op)),
+        ("matmul", 2) => (&["tf32"], number && rank >= 2 && !linalg::is_long_vector_product(op)),
         ("argmax", 1) => (&["axis"], true),
         ("softmax" | "log_softmax", 1) => (&["axis"], float),
-        ("layer_norm", 3) | ("rms_norm", 2) => (&["eps"], float),
-        ("conv2d", 2) => (&["stride", "padding", "dilation", "groups", "tf32"], float && rank == 4),
+        ("layer_norm", 3) | ("rms_norm", 2) => {
+            // Their statistics need a type that is wider than the input's.
+            (&["eps"], float && target.has_f64 && op.inputs[0].dtype != DType::F64)
+        }
+        ("conv2d", 2) => (
+            &["stride", "padding", "dilation", "groups", "tf32"],
+            float && rank == 4 && !linalg::is_long_window(op),
+        ),
         ("attention", 3..) => (
             &["scale", "causal", "mask", "kv_len"],
             float && rank >= 3 && is_input("mask") && is_input("kv_len"),
@@ -38,7 +44,7 @@ pub fn lower<'m>(
     op: &OpSpec,
     mut load: impl FnMut(usize, &OperandSpec) -> Value<'m>,
 ) -> Result<Value<'m>, DeviceError> {
-    check_claimed(op)?;
+    check_claimed(op, module.target)?;
     let inputs: Vec<_> = (op.inputs.iter().enumerate())
         .map(|(position, view)| match (op.name.as_str(), position) {
             ("matmul", 1) => load(position, &linalg::without_repeats(view)),
@@ -47,24 +53,43 @@ pub fn lower<'m>(
         .collect();
     let output = &op.outputs[0];
     let value = match &op.primitive {
-        Some(primitive) => lower_primitive(module, primitive, &inputs, output)?,
+        Some(primitive) => lower_primitive(module, primitive, op, &inputs)?,
         None => lower_claimed(op, &inputs)?,
     };
+    // Later steps of a graph must not be merged with this one's arithmetic. A map has seen to that,
+    // and a product may take in a bias, which changes no more than the order of its sum.
+    let ends_in_arithmetic =
+        !matches!(op.name.as_str(), "map" | "gather" | "update" | "matmul" | "conv2d");
+    let value =
+        if module.words_are_constants() && ends_in_arithmetic { value.opaque() } else { value };
     Ok(expr::cast(value, output.dtype))
 }
 
 fn lower_primitive<'m>(
     module: &'m Module,
     primitive: &Primitive,
+    op: &OpSpec,
     inputs: &[Value<'m>],
-    output: &OperandSpec,
 ) -> Result<Value<'m>, DeviceError> {
     Ok(match primitive {
-        Primitive::Map { expr } => expr::evaluate(module, expr, inputs, &output.shape)?,
+        Primitive::Map { expr } => expr::evaluate(
+            module,
+            expr,
+            inputs,
+            &op.outputs[0].shape,
+            module.words_are_constants(),
+        )?,
         Primitive::Reduce { expr, reducer, axes } => {
             let shape = inputs[0].shape();
-            let axes: Vec<_> = (shape.len() - axes..shape.len()).collect();
-            expr::evaluate(module, expr, inputs, &shape)?.combine(*reducer, &axes)
+            let kept = shape.len() - axes;
+            let rounds = matches!(reducer, Reducer::Sum | Reducer::Product);
+            let terms = expr::evaluate(module, expr, inputs, &shape, rounds)?;
+            if op.inputs.iter().all(|input| view::is_one_run(input, kept)) {
+                let run = shape[kept..].iter().product();
+                terms.reshape(&[&shape[..kept], &[run]].concat()).combine(*reducer, &[kept])
+            } else {
+                terms.combine(*reducer, &(kept..shape.len()).collect::<Vec<_>>())
+            }
         }
         Primitive::Gather { axis } => indexed::gather(inputs[0], inputs[1], *axis),
         Primitive::Update { mode, place: Place::Region { start, dynamic } } => {

@@ -7,7 +7,7 @@ use registry_core::{DType, DeviceError, OpSpec};
 
 use super::module::{Module, Type, Word};
 use super::value::Value;
-use super::{op, view};
+use super::{Target, op, view};
 
 /// A buffer of a dispatch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,9 +34,9 @@ pub struct Program {
 
 impl Program {
     /// The program of a primitive or a claimed op.
-    pub fn of_op(op: &OpSpec) -> Result<Self, DeviceError> {
-        op::check_claimed(op)?;
-        let module = Module::default();
+    pub fn of_op(op: &OpSpec, target: Target) -> Result<Self, DeviceError> {
+        op::check_claimed(op, target)?;
+        let module = Module::new(target);
         let operands = op.inputs.iter().chain(&op.outputs);
         let slots: Vec<_> = operands.map(|view| Slot::new(view.dtype, view.buffer_len)).collect();
         let inputs: Vec<_> = (0..op.inputs.len()).collect();
@@ -46,13 +46,16 @@ impl Program {
         Ok(memory.finish())
     }
 
-    /// The program of a whole graph.
-    pub fn of_graph(graph: &GraphSpec) -> Result<Self, DeviceError> {
-        let module = Module::default();
+    /// The program of a graph whose steps refer to `ops`, all of which are claimed.
+    pub fn of_graph(
+        graph: &GraphSpec,
+        ops: &[OpSpec],
+        target: Target,
+    ) -> Result<Self, DeviceError> {
+        let module = Module::new(target);
         let mut memory = Memory::new(&module, &graph.slots, &graph.inputs, &graph.outputs);
         for step in &graph.steps {
-            let op = &graph.ops[step.op];
-            op::check_claimed(op)?;
+            let op = &ops[step.op];
             module.fix_scalars(&step.scalars);
             // A graph is compiled for many runs, where a lone product may be one of many shapes.
             if op.name == "matmul" && super::linalg::is_worth_tuning(op) {
@@ -60,11 +63,7 @@ impl Program {
             }
             memory.run(op, &step.inputs, step.outputs[0])?;
         }
-        let program = memory.finish();
-        if program.result_count() == 0 {
-            return Err(DeviceError::Unsupported("a graph that writes nothing".into()));
-        }
-        Ok(program)
+        Ok(memory.finish())
     }
 
     /// How many tensors `@main` returns.

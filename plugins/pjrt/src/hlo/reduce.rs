@@ -1,4 +1,4 @@
-//! Reductions. XLA combines values in a fixed tree, so long sums are accurate and repeatable.
+//! Reductions. XLA combines one axis in a fixed tree, so long sums are accurate and repeatable.
 
 use registry_core::{DType, Reducer};
 
@@ -6,6 +6,10 @@ use super::expr::range;
 use super::module::{Module, Type, array};
 use super::value::Value;
 use super::view::index_type;
+
+/// XLA may add the elements of several axes one after another. A float sum of more than this many
+/// goes one axis at a time.
+const LONGEST_JOINT_SUM: usize = 128;
 
 /// The value that `reducer` leaves others unchanged with.
 fn identity(module: &Module, reducer: Reducer, dtype: DType) -> Value<'_> {
@@ -42,7 +46,20 @@ impl Value<'_> {
             Reducer::Max => "maximum",
             Reducer::Min => "minimum",
         };
-        self.reduce(name, identity(self.module, reducer, self.dtype()), axes)
+        let start = identity(self.module, reducer, self.dtype());
+        let shape = self.shape();
+        let is_long = axes.iter().map(|&axis| shape[axis]).product::<usize>() > LONGEST_JOINT_SUM;
+        match axes.iter().copied().max_by_key(|&axis| shape[axis]) {
+            Some(longest)
+                if axes.len() > 1 && is_long && name == "add" && self.dtype().is_float() =>
+            {
+                let others = axes.iter().filter(|&&axis| axis != longest);
+                let others: Vec<_> =
+                    others.map(|&axis| axis - usize::from(axis > longest)).collect();
+                self.reduce(name, start, &[longest]).opaque().combine(reducer, &others)
+            }
+            _ => self.reduce(name, start, axes),
+        }
     }
 
     /// Repeats a total over `axes` of `whole`, to give it that value's shape.

@@ -77,6 +77,38 @@ impl<'m> Value<'m> {
         self.compare("NE", self)
     }
 
+    pub fn is_finite(self) -> Self {
+        self.module.op("is_finite", &[self], "", Type::new(DType::Bool, &self.shape()))
+    }
+
+    /// The same value, where it is `f32` or `f64` with its origin hidden from the compiler.
+    ///
+    /// XLA rewrites floats by the laws of real numbers, and has no flag to stop it: `log(exp(x))`
+    /// becomes `x`, `(x + a) + b` becomes `x + (a + b)`, and `x / c` becomes `x * (1 / c)`. Its own
+    /// barrier stops fusion on a GPU, and not these rewrites on the CPU. An exclusive or with a
+    /// zero that arrives at run time stops them all, and costs one instruction in a fused loop.
+    pub fn opaque(self) -> Self {
+        let integer = match self.dtype() {
+            DType::F32 => DType::I32,
+            DType::F64 => DType::I64,
+            _ => return self,
+        };
+        let zero = self.module.runtime_zero().convert(integer).splat(&self.shape());
+        self.bitcast(integer).binary("xor", zero).bitcast(self.dtype())
+    }
+
+    /// What `yes` gives if this 0-d value is true, else what `no` gives. Only that one is computed.
+    pub fn branch(self, yes: impl FnOnce() -> Self, no: impl FnOnce() -> Self) -> Self {
+        let mut results = Vec::new();
+        let first = self.module.region(&[], |_| {
+            let value = yes();
+            results.push(value.ty());
+            vec![value]
+        });
+        let second = self.module.region(&[], |_| vec![no()]);
+        self.module.op_with("if", &[self], &[first, second], "", results)[0]
+    }
+
     /// `yes` where this is true, else `no`. This may be 0-d.
     pub fn select(self, yes: Self, no: Self) -> Self {
         self.module.op("select", &[self, yes, no], "", yes.ty())

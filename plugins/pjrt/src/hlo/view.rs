@@ -26,6 +26,13 @@ pub fn reach(view: &OperandSpec) -> usize {
     view.offset + forwards.sum::<usize>() + 1
 }
 
+/// Whether the axes of a view from `first` on move through its buffer as one axis would.
+pub fn is_one_run(view: &OperandSpec, first: usize) -> bool {
+    let axes = view.shape.iter().zip(&view.strides).skip(first).filter(|(extent, _)| **extent > 1);
+    let mut pairs = axes.clone().zip(axes.skip(1));
+    pairs.all(|((_, &outer), (&extent, &inner))| outer == inner * extent as isize)
+}
+
 /// The elements of `flat` that `view` names, in its shape.
 pub fn load<'m>(flat: Value<'m>, view: &OperandSpec) -> Value<'m> {
     let moving: Vec<_> = (0..view.shape.len())

@@ -68,3 +68,23 @@ fn a_compile_error_has_the_line_and_the_log() {
         }
     }
 }
+
+#[test]
+fn any_line_ends_will_do_and_operands_may_be_the_start_of_longer_buffers() {
+    let rig = Rig::cpu();
+    for line_end in ["\r", "\r\n"] {
+        let source = format!("\u{feff}{}", SOURCE.replace('\n', line_end));
+        let mut op = kernel(&source, &[2, 3]);
+        op.inputs[0].buffer_len = 7;
+        let prepared = rig.0.prepare(&op).unwrap();
+        op.outputs = prepared.outputs;
+        let x = rig.upload(DType::F32, &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]);
+        let (y, seven) = (rig.upload(DType::F32, &[9f32; 8]), rig.upload(DType::I32, &[9; 2]));
+        rig.launch(&prepared.kernel, &op, &[&x], &[&y, &seven], &[]).unwrap();
+        assert_eq!(read::<f32>(&y), [1.0, 4.0, 2.0, 5.0, 3.0, 6.0, 9.0, 9.0]);
+        assert_eq!(read::<i32>(&seven), [7, 9]);
+
+        let refused = rig.0.prepare(&kernel(&source.replace("[1, 0]", "[1, 1]"), &[2, 3])).err();
+        assert!(matches!(refused, Some(DeviceError::Compile { line: Some(4), .. })), "{refused:?}");
+    }
+}

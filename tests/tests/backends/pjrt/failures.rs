@@ -104,3 +104,13 @@ fn a_lost_device_stays_lost() {
         assert!(matches!(outcome, Err(DeviceError::Lost(why)) if why.contains("ILLEGAL_ADDRESS")));
     }
 }
+
+#[test]
+fn opening_a_device_leaves_the_environment_alone() {
+    // Other tests have opened devices already, so this compares with what the process was given.
+    let given = std::fs::read("/proc/self/environ").unwrap();
+    let was_given =
+        given.split(|&byte| byte == 0).any(|item| item.starts_with(b"TF_CPP_MIN_LOG_LEVEL="));
+    let _rig = Rig::cpu();
+    assert_eq!(std::env::var_os("TF_CPP_MIN_LOG_LEVEL").is_some(), was_given);
+}

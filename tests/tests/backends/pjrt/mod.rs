@@ -6,5 +6,6 @@ mod expressions;
 mod failures;
 mod graphs;
 mod indexing;
+mod rewrites;
 mod rig;
 mod whole_ops;

@@ -131,3 +131,90 @@ fn unknown_ops_and_attributes_are_declined() {
         assert!(matches!(rig.0.prepare(&op).err(), Some(DeviceError::Unsupported(_))));
     }
 }
+
+#[test]
+fn norms_of_constant_rows_are_zero_and_of_huge_rows_are_ones() {
+    let norm = |name, row: &[f32]| {
+        let (shape, arity): (&[usize], _) = (&[row.len()], if name == "rms_norm" { 2 } else { 3 });
+        let op = f32_op(name, &[shape; 3][..arity], shape).with("eps", Attr::Float(1e-5));
+        run(&op, &[row, &vec![1.0; row.len()], &vec![0.0; row.len()]][..arity])
+    };
+    for value in [1234.567, -3e38, 1e-30] {
+        assert_eq!(norm("layer_norm", &[value; 768]), [0.0; 768]);
+    }
+    for (name, size) in [("layer_norm", 1e20), ("rms_norm", 1e20), ("layer_norm", 3e38)] {
+        assert_close(&norm(name, &[size, -size]), &[1.0, -1.0]);
+    }
+}
+
+#[test]
+fn attention_takes_in_nan_and_infinity_only_where_a_query_sees_them() {
+    const BAD: [f32; 3] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
+    // Two heads share one group of keys.
+    let ([heads, queries, keys, width], mut random) = ([2, 3, 5, 4], Seeded(9));
+    let by_query = [queries * keys, keys, 1];
+    let masks = [None, Some([0, 0, 1]), Some([keys, 0, 1]), Some(by_query)];
+    let rig = Rig::cpu();
+    for (case, strides) in masks.into_iter().flat_map(|strides| [strides; 4]).enumerate() {
+        let (causal, additive) = (case & 1 == 1, case & 2 == 2);
+        let shapes: [&[usize]; 3] = [&[heads, queries, 1], &[1, keys, 1], &[1, keys, width]];
+        let mut op = f32_op("attention", &shapes, &[heads, queries, width])
+            .with("scale", Attr::Float(1.0))
+            .with("causal", Attr::Bool(causal))
+            .with("kv_len", Attr::Input(3));
+        op.inputs.push(dense(DType::I32, &[]));
+        if let Some(strides) = strides {
+            let mut mask =
+                dense(if additive { DType::F32 } else { DType::Bool }, &[heads, queries, keys]);
+            mask.strides = strides.map(|stride| stride as isize).into();
+            op.inputs.push(mask);
+            op = op.with("mask", Attr::Input(4));
+        }
+        for _ in 0..20 {
+            let (q, mut k, mut v) =
+                (random.floats(heads * queries), random.floats(keys), random.floats(keys * width));
+            k[random.below(keys)] = [0.5, 0.5, f32::NAN][random.below(3)];
+            for _ in 0..random.below(8) {
+                v[random.below(keys * width)] = BAD[random.below(3)];
+            }
+            let attends: Vec<u8> =
+                (0..heads * queries * keys).map(|_| random.below(2) as u8).collect();
+            let shifts: Vec<f32> =
+                attends.iter().map(|&it| [f32::NEG_INFINITY, 0.0][it as usize]).collect();
+            let length = keys - random.below(2);
+
+            let mut expected = Vec::new();
+            for (head, query) in
+                (0..heads).flat_map(|head| (0..queries).map(move |query| (head, query)))
+            {
+                let sees = |&key: &usize| {
+                    (!causal || key + queries <= query + length)
+                        && strides.is_none_or(|by| attends[head * by[0] + query * by[1] + key] == 1)
+                };
+                let seen: Vec<_> = (0..length).filter(sees).collect();
+                let scores: Vec<_> =
+                    seen.iter().map(|&key| f64::from(q[head * queries + query] * k[key])).collect();
+                expected.extend((0..width).map(|column| {
+                    let terms = seen.iter().zip(softmax(&scores));
+                    terms
+                        .map(|(key, weight)| weight * f64::from(v[key * width + column]))
+                        .sum::<f64>()
+                }));
+            }
+            let [q, k, v] = [&q, &k, &v].map(|data| rig.upload(DType::F32, data));
+            let length = rig.upload(DType::I32, &[length as i32]);
+            let mask = if additive {
+                rig.upload(DType::F32, &shifts)
+            } else {
+                rig.upload(DType::Bool, &attends)
+            };
+            let got: Vec<f32> = rig.run(&op, &[&q, &k, &v, &length, &mask][..op.inputs.len()]);
+            for (got, expected) in got.into_iter().map(f64::from).zip(expected) {
+                let agrees = got == expected
+                    || (got - expected).abs() < 1e-6
+                    || (got.is_nan() && expected.is_nan());
+                assert!(agrees, "case {case}: {got}, not {expected}");
+            }
+        }
+    }
+}
