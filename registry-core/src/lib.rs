@@ -27,6 +27,9 @@ mod error;
 pub mod expr;
 pub mod ext;
 mod factory;
+// For this project's own crates, and not covered by the compatibility promise.
+#[doc(hidden)]
+pub mod fork;
 mod info;
 mod op;
 mod primitive;

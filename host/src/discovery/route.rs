@@ -44,6 +44,9 @@ impl Route {
 
     /// Opens the device in this process.
     pub(crate) fn open_here(&self, options: &OpenOptions) -> Result<DeviceHandle, Reason> {
-        with_factory(&self.origin, &self.config, |factory| factory.open(&self.request(options)))
+        let request = self.request(options);
+        let device = with_factory(&self.origin, &self.config, |factory| factory.open(&request))?;
+        let is_cpu = matches!(&self.origin, Origin::Linked(kind) if kind == crate::linked::CPU);
+        Ok(if is_cpu { device.surviving_forks() } else { device })
     }
 }

@@ -2,7 +2,11 @@
 //!
 //! Every buffer and kernel keeps its device alive. Each `unsafe` call below passes the handle that
 //! came with the table, which is the rule that the `export_*` modules rely on.
+//!
+//! In a forked child the backend is never called, not even to drop something: its threads are gone,
+//! and its driver may act on what the parent still uses.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +19,7 @@ use super::v1::{self, Handle, RawCallback, RawDevice, RawDispatch, RawHostBuffer
 use super::wire::{KernelInfo, checked, encode, outcome, reply};
 use crate::dispatch::recast;
 use crate::ext::{GraphSpec, Metrics, NativeQueue};
+use crate::fork::Process;
 use crate::{DType, Device, DeviceError, OpSpec, Prepared};
 
 type Result<T> = std::result::Result<T, DeviceError>;
@@ -27,7 +32,16 @@ struct Owner {
     pool: Option<&'static v1::PoolTable>,
     pinned: Option<&'static v1::PinnedTable>,
     native: Option<&'static v1::NativeHandleTable>,
+    /// The only process that may call the backend, or `None` if forked children may too.
+    process: Option<Process>,
     _factory: Option<FactoryHandle>,
+}
+
+impl Owner {
+    #[inline]
+    fn is_ours(&self) -> bool {
+        self.process.is_none_or(Process::is_current)
+    }
 }
 
 /// The handle of a device, buffer or kernel.
@@ -40,8 +54,12 @@ unsafe impl Sync for Shared {}
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        // SAFETY: buffers and kernels hold this `Owner`, so they are gone.
-        unsafe { (self.table.drop)(self.this.0) }
+        if self.is_ours() {
+            // SAFETY: buffers and kernels hold this `Owner`, so they are gone.
+            unsafe { (self.table.drop)(self.this.0) }
+        } else {
+            std::mem::forget(self._factory.take());
+        }
     }
 }
 
@@ -66,8 +84,8 @@ pub struct Kernel {
 
 /// Host memory from the `pinned` extension.
 pub struct HostBuffer {
-    raw: RawHostBuffer,
-    _device: DeviceHandle,
+    raw: ManuallyDrop<RawHostBuffer>,
+    device: DeviceHandle,
 }
 
 /// An operand of a [`Launch`].
@@ -81,6 +99,12 @@ pub struct Launch<'a>(RawDispatch<'a>);
 
 fn lacks(name: &str) -> DeviceError {
     DeviceError::Unsupported(format!("the backend lacks the `{name}` extension"))
+}
+
+#[cold]
+fn inherited() -> DeviceError {
+    let message = "it belongs to the process that this one was forked from; open it again";
+    DeviceError::Lost(message.to_owned())
 }
 
 fn attachment(op: &OpSpec) -> ROption<RSlice<'_, u8>> {
@@ -106,13 +130,31 @@ impl DeviceHandle {
             pool: extension(&raw, v1::POOL),
             pinned: extension(&raw, v1::PINNED),
             native: extension(&raw, v1::NATIVE_HANDLE),
+            process: Some(Process::current()),
             _factory: factory,
         }))
     }
 
+    /// Lets forked children use a device that has just been opened, whose backend allows for that.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn surviving_forks(mut self) -> Self {
+        if let Some(owner) = Arc::get_mut(&mut self.0) {
+            owner.process = None;
+        }
+        self
+    }
+
+    /// Fails in a forked child of the process that opened the device.
+    #[doc(hidden)]
     #[inline]
-    fn this(&self) -> Handle {
-        self.0.this.0
+    pub fn check_process(&self) -> Result<()> {
+        if self.0.is_ours() { Ok(()) } else { Err(inherited()) }
+    }
+
+    #[inline]
+    fn this(&self) -> Result<Handle> {
+        self.check_process().map(|()| self.0.this.0)
     }
 
     /// The names of the extensions that the device has and this host knows.
@@ -136,7 +178,7 @@ impl DeviceHandle {
         }
         // SAFETY: see the module's rule.
         let this = outcome::<_, DeviceError>(unsafe {
-            (self.0.table.alloc)(self.this(), dtype.name().into(), len)
+            (self.0.table.alloc)(self.this()?, dtype.name().into(), len)
         })?;
         Ok(Buffer { this: Shared(this), device: self.clone(), dtype, len })
     }
@@ -146,7 +188,7 @@ impl DeviceHandle {
         let text = encode::<DeviceError>(op)?;
         // SAFETY: see the module's rule.
         let raw = outcome::<_, DeviceError>(unsafe {
-            (self.0.table.prepare)(self.this(), text.as_rstr(), attachment(op))
+            (self.0.table.prepare)(self.this()?, text.as_rstr(), attachment(op))
         })?;
         let kernel = Kernel { this: Shared(raw.this), device: self.clone() };
         let KernelInfo { outputs, any_layout } =
@@ -163,20 +205,21 @@ impl DeviceHandle {
     #[inline]
     pub unsafe fn submit(&self, launches: &[Launch<'_>]) -> Result<()> {
         // SAFETY: `Launch` is transparent, and the caller vouches for what it holds.
-        outcome(unsafe { (self.0.table.submit)(self.this(), recast(launches).into()) })
+        outcome(unsafe { (self.0.table.submit)(self.this()?, recast(launches).into()) })
     }
 
     /// Waits for queued work, and returns `false` if the timeout passed first.
     pub fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
         let nanoseconds = timeout.and_then(|timeout| u64::try_from(timeout.as_nanos()).ok());
         // SAFETY: see the module's rule.
-        outcome(unsafe { (self.0.table.wait)(self.this(), nanoseconds.into()) })
+        outcome(unsafe { (self.0.table.wait)(self.this()?, nanoseconds.into()) })
     }
 
     /// Calls `done` once queued work has finished or failed.
     pub fn notify(&self, done: impl FnOnce() + Send + 'static) {
+        let Ok(this) = self.this() else { return done() };
         // SAFETY: see the module's rule.
-        unsafe { (self.0.table.notify)(self.this(), RawCallback::new(done)) }
+        unsafe { (self.0.table.notify)(this, RawCallback::new(done)) }
     }
 
     /// Compiles a graph into one kernel.
@@ -186,7 +229,7 @@ impl DeviceHandle {
         let attachments: Vec<_> = graph.ops.iter().map(attachment).collect();
         // SAFETY: see the module's rule.
         let this = outcome::<_, DeviceError>(unsafe {
-            (table.compile)(self.this(), text.as_rstr(), attachments[..].into())
+            (table.compile)(self.this()?, text.as_rstr(), attachments[..].into())
         })?;
         Ok(Kernel { this: Shared(this), device: self.clone() })
     }
@@ -195,21 +238,21 @@ impl DeviceHandle {
     pub fn sample(&self) -> Result<Metrics> {
         let table = self.0.metrics.ok_or_else(|| lacks(v1::METRICS))?;
         // SAFETY: see the module's rule.
-        reply(unsafe { (table.sample)(self.this()) })
+        reply(unsafe { (table.sample)(self.this()?) })
     }
 
     /// Gives pooled memory back, if the device keeps any.
     pub fn trim(&self) -> Result<()> {
         // SAFETY: see the module's rule.
-        self.0.pool.map_or(Ok(()), |table| outcome(unsafe { (table.trim)(self.this()) }))
+        self.0.pool.map_or(Ok(()), |table| outcome(unsafe { (table.trim)(self.this()?) }))
     }
 
     /// Allocates host memory that transfers quickly.
     pub fn alloc_host(&self, bytes: usize) -> Result<HostBuffer> {
         let table = self.0.pinned.ok_or_else(|| lacks(v1::PINNED))?;
         // SAFETY: see the module's rule.
-        let raw = outcome::<_, DeviceError>(unsafe { (table.alloc_host)(self.this(), bytes) })?;
-        Ok(HostBuffer { raw, _device: self.clone() })
+        let raw = outcome::<_, DeviceError>(unsafe { (table.alloc_host)(self.this()?, bytes) })?;
+        Ok(HostBuffer { raw: ManuallyDrop::new(raw), device: self.clone() })
     }
 
     /// Makes the caller's memory transfer quickly until the result is dropped.
@@ -220,8 +263,9 @@ impl DeviceHandle {
     pub unsafe fn pin(&self, start: *mut u8, len: usize) -> Result<Box<dyn Send>> {
         let table = self.0.pinned.ok_or_else(|| lacks(v1::PINNED))?;
         // SAFETY: see the module's rule; the caller vouches for the memory.
-        let free = outcome::<_, DeviceError>(unsafe { (table.pin)(self.this(), start, len) })?;
-        Ok(Box::new(HostBuffer { raw: RawHostBuffer { start, len, free }, _device: self.clone() }))
+        let free = outcome::<_, DeviceError>(unsafe { (table.pin)(self.this()?, start, len) })?;
+        let raw = ManuallyDrop::new(RawHostBuffer { start, len, free });
+        Ok(Box::new(HostBuffer { raw, device: self.clone() }))
     }
 
     fn native(&self) -> Result<&'static v1::NativeHandleTable> {
@@ -231,7 +275,7 @@ impl DeviceHandle {
     /// The device's queue in its own API.
     pub fn queue(&self) -> Result<NativeQueue> {
         // SAFETY: see the module's rule.
-        reply(unsafe { (self.native()?.queue)(self.this()) })
+        reply(unsafe { (self.native()?.queue)(self.this()?) })
     }
 
     /// Wraps another library's memory.
@@ -250,7 +294,7 @@ impl DeviceHandle {
         let import = self.native()?.import;
         // SAFETY: see the module's rule; the caller vouches for the memory.
         let this = outcome::<_, DeviceError>(unsafe {
-            import(self.this(), address, dtype.name().into(), len, release)
+            import(self.this()?, address, dtype.name().into(), len, release)
         })?;
         Ok(Buffer { this: Shared(this), device: self.clone(), dtype, len })
     }
@@ -262,7 +306,7 @@ impl DeviceHandle {
     /// As for `NativeHandles::precede`.
     pub unsafe fn precede(&self, stream: u64) -> Result<()> {
         // SAFETY: see the module's rule; the caller vouches for the stream.
-        outcome(unsafe { (self.native()?.precede)(self.this(), stream) })
+        outcome(unsafe { (self.native()?.precede)(self.this()?, stream) })
     }
 }
 
@@ -296,7 +340,7 @@ impl Buffer {
         self.check_range(offset, data.len())?;
         let device = &self.device;
         // SAFETY: see the module's rule; the range was checked.
-        outcome(unsafe { (device.0.table.write)(device.this(), self.this.0, offset, data.into()) })
+        outcome(unsafe { (device.0.table.write)(device.this()?, self.this.0, offset, data.into()) })
     }
 
     /// Fills `into` from `offset` bytes into the buffer.
@@ -304,13 +348,13 @@ impl Buffer {
         self.check_range(offset, into.len())?;
         let device = &self.device;
         // SAFETY: see the module's rule; the range was checked.
-        outcome(unsafe { (device.0.table.read)(device.this(), self.this.0, offset, into.into()) })
+        outcome(unsafe { (device.0.table.read)(device.this()?, self.this.0, offset, into.into()) })
     }
 
     /// Its address on the device.
     pub fn address(&self) -> Result<u64> {
         // SAFETY: see the module's rule.
-        outcome(unsafe { (self.device.native()?.address)(self.device.this(), self.this.0) })
+        outcome(unsafe { (self.device.native()?.address)(self.device.this()?, self.this.0) })
     }
 
     /// A strided view of it.
@@ -327,8 +371,10 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: this device made the handle, and it is not used again.
-        unsafe { (self.device.0.table.drop_buffer)(self.this.0) }
+        if self.device.0.is_ours() {
+            // SAFETY: this device made the handle, and it is not used again.
+            unsafe { (self.device.0.table.drop_buffer)(self.this.0) }
+        }
     }
 }
 
@@ -349,8 +395,19 @@ impl Kernel {
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        // SAFETY: this device made the handle, and it is not used again.
-        unsafe { (self.device.0.table.drop_kernel)(self.this.0) }
+        if self.device.0.is_ours() {
+            // SAFETY: this device made the handle, and it is not used again.
+            unsafe { (self.device.0.table.drop_kernel)(self.this.0) }
+        }
+    }
+}
+
+impl Drop for HostBuffer {
+    fn drop(&mut self) {
+        if self.device.0.is_ours() {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.raw) }
+        }
     }
 }
 
