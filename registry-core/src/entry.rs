@@ -154,7 +154,7 @@ pub struct Identity {
 }
 
 /// What an entry says about other backends' entries, so that the host needs no vendor knowledge.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Links {
@@ -165,9 +165,17 @@ pub struct Links {
     /// or PCI address, that means every device of its `vendor_id` that its backend doesn't list.
     pub hides_other_routes: bool,
     /// Kinds whose entries may hide this one or lend it an identity. The host probes them before
-    /// it trusts this entry.
+    /// it trusts this entry. If this entry has no UUID or PCI address and is its driver's only one,
+    /// it takes the identity of the only device of its vendor that they list.
     pub consult: Vec<String>,
+    /// Why this entry is unavailable unless a kind in `consult` lists its device. It keeps a mask in
+    /// force when the backend that would apply it is broken or not installed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unless_listed: Option<Reason>,
 }
+
+// A `Reason` lacks `Eq` only for the seconds of a deadline, which are never NaN.
+impl Eq for Links {}
 
 impl Links {
     fn is_empty(&self) -> bool {

@@ -5,10 +5,11 @@ use std::sync::OnceLock;
 use nvml_wrapper::enum_wrappers::device::{
     Clock, ComputeMode, EccCounter, MemoryError, PcieUtilCounter, TemperatureSensor,
 };
-use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper::{Device, Nvml};
 use registry_core::ext::Metrics;
 use registry_core::{DeviceError, Identity};
+use registry_support::system::windows;
 
 /// Everything that NVML lists.
 #[derive(Clone, Debug, Default)]
@@ -52,8 +53,20 @@ fn library() -> Result<&'static Nvml, NvmlError> {
     static STARTED: OnceLock<Nvml> = OnceLock::new();
     match STARTED.get() {
         Some(nvml) => Ok(nvml),
-        None => Nvml::init().map(|nvml| STARTED.get_or_init(|| nvml)),
+        None => start().map(|nvml| STARTED.get_or_init(|| nvml)),
     }
+}
+
+fn start() -> Result<Nvml, NvmlError> {
+    if !cfg!(windows) {
+        return Nvml::init();
+    }
+    // Given a bare name, Windows would also take a file from the working directory. Older drivers
+    // keep the library with their programs.
+    let older = windows::program_files().map(|root| root.join("NVIDIA Corporation").join("NVSMI"));
+    let folders = windows::system_folder().into_iter().chain(older);
+    let file = windows::find_library("nvml.dll", folders).ok_or(NvmlError::LibraryNotFound)?;
+    Nvml::builder().lib_path(file.as_os_str()).init()
 }
 
 /// Lists the cards, if NVML is there and works.
@@ -98,7 +111,7 @@ fn cards_of(nvml: &Nvml, device: &Device<'_>) -> Result<Vec<Card>, NvmlError> {
 /// Adds what a slice doesn't share with its card.
 fn identified(device: &Device<'_>, card: Card) -> Result<Card, NvmlError> {
     let uuid = device.uuid()?.to_ascii_lowercase();
-    let memory = device.memory_info().ok().filter(|memory| memory.total > 0);
+    let memory = memory(device).ok().filter(|memory| memory.total > 0);
     Ok(Card {
         uid: uuid.trim_start_matches("mig-").trim_start_matches("gpu-").to_owned(),
         name: device.name().ok(),
@@ -106,6 +119,28 @@ fn identified(device: &Device<'_>, card: Card) -> Result<Card, NvmlError> {
         mem_free: memory.map(|memory| memory.free.min(memory.total)),
         ..card
     })
+}
+
+struct Memory {
+    total: u64,
+    used: u64,
+    free: u64,
+}
+
+/// Drivers before R510 have only the first version of the query, which counts the driver's own
+/// reserve as used.
+fn memory(device: &Device<'_>) -> Result<Memory, NvmlError> {
+    let newer = match device.memory_info() {
+        Ok(info) => return Ok(Memory { total: info.total, used: info.used, free: info.free }),
+        Err(error) => error,
+    };
+    let Ok(query) = &device.nvml().lib().nvmlDeviceGetMemoryInfo else { return Err(newer) };
+    // SAFETY: the record is three integers, which the call fills in for a live handle.
+    let (code, info) = unsafe {
+        let mut info = std::mem::zeroed();
+        (query(device.handle(), &mut info), info)
+    };
+    nvml_try(code).map(|()| Memory { total: info.total, used: info.used, free: info.free })
 }
 
 fn warnings(nvml: &Nvml, device: &Device<'_>) -> Vec<String> {
@@ -187,7 +222,7 @@ pub fn sample(identity: &Identity) -> Result<Metrics, DeviceError> {
     .map_err(failed)?;
 
     let mut metrics = Metrics::default();
-    match device.memory_info() {
+    match memory(&device) {
         Ok(memory) if memory.total > 0 => {
             metrics.mem_total = Some(memory.total);
             metrics.mem_used = Some(memory.used);

@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use registry_core::ext::{FactoryExtensions, FactoryMetrics, Metrics};
 use registry_core::{
-    BackendEntry, BackendFactory, BackendInfo, Cause, Driver, HostConfig, HostServices,
-    OpenRequest, Reason,
+    BackendEntry, BackendFactory, BackendInfo, Cause, DeviceError, Driver, HostConfig,
+    HostServices, Identity, OpenRequest, Reason,
 };
 use registry_support::system::System;
 
 use crate::api::Client;
 use crate::device::PjrtDevice;
-use crate::discovery::{self, Library};
+use crate::discovery::{self, Family, Library};
 
 /// The `pjrt` backend, with one driver for each PJRT library that it finds.
 pub struct PjrtFactory {
@@ -57,7 +58,11 @@ impl BackendFactory for PjrtFactory {
         let entries = (0..).zip(&devices).map(|(index, device)| {
             discovery::entry(&library, &platform, index, &device.describe())
         });
-        Ok(entries.collect())
+        let mut entries: Vec<_> = entries.collect();
+        if library.family(&platform) == Family::Rocm {
+            discovery::rocm::identify(&mut entries, &System::of(&self.config));
+        }
+        Ok(entries)
     }
 
     fn open(&self, request: &OpenRequest) -> Result<PjrtDevice, Reason> {
@@ -78,6 +83,24 @@ impl BackendFactory for PjrtFactory {
             Reason::new(Cause::NoDevice {}, message).remedy("List the devices again.").retryable()
         })?;
         Ok(PjrtDevice::new(device.clone(), library.family(&platform), request.memory_limit))
+    }
+
+    fn extensions(&self) -> FactoryExtensions<Self> {
+        FactoryExtensions::new().metrics()
+    }
+}
+
+impl FactoryMetrics for PjrtFactory {
+    /// There are no figures without a client. A monitor watches a device that has none by probing
+    /// it, but that would take a TPU's lock from the jobs that need it, so the bus answers instead.
+    fn sample(&self, driver: &Driver, _identity: &Identity) -> Result<Metrics, DeviceError> {
+        if !Library::of(driver).is_ok_and(|library| library.presumed == Family::Tpu) {
+            Err(DeviceError::Unsupported("PJRT has figures only for an open device".into()))
+        } else if crate::system::has_tpu(&System::of(&self.config)) {
+            Ok(Metrics::default())
+        } else {
+            Err(DeviceError::Lost("the PCI bus shows no TPU".into()))
+        }
     }
 }
 

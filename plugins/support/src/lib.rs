@@ -4,6 +4,7 @@
 
 mod buffer_pool;
 mod compile_cache;
+pub mod cuda_mask;
 pub mod staging;
 pub mod system;
 

@@ -1,22 +1,86 @@
 //! Turns what the driver said, and what the machine looks like, into a `Reason` with a remedy.
 
 use registry_core::{Cause, Identity, Reason};
+use registry_support::cuda_mask::Mask;
 use registry_support::system::{Access, pci};
 
-use super::machine::{Machine, Nodes};
-use super::mask::Mask;
+use super::machine::{GKE_FOLDER, Machine, NIXOS_FOLDER, Nodes, Provided, WSL_FOLDER};
 use super::{Facts, Failure, OLDEST_CUDA, OLDEST_SM, cuda_release};
 use crate::driver::{ComputeMode, Error, Gpu, JitError, LIBRARY, LoadError, code};
 use crate::nvml::Mig;
 
 const UPGRADE: &str = "Install a newer NVIDIA driver.";
-const PASS_TO_CONTAINER: &str = "Start the container with `--gpus all` (the NVIDIA Container \
-    Toolkit), and `compute,utility` in NVIDIA_DRIVER_CAPABILITIES.";
 pub(super) const CHECK_CARD: &str =
     "Look for Xid errors in `dmesg`, then reset the card with `nvidia-smi --gpu-reset`, or reboot.";
 
 /// Why the driver shows no device.
 pub(super) fn explain(failure: &Failure, facts: &Facts, nodes: &Nodes) -> Reason {
+    if let Some(reason) = not_the_platforms(failure, facts) {
+        return reason;
+    }
+    let mut reason = explain_failure(failure, facts, nodes);
+    // Every remedy that installs or reloads a Linux driver would do harm here.
+    let is_the_drivers = matches!(
+        *reason.cause,
+        Cause::DriverTooOld { .. } | Cause::DriverNotReady { .. } | Cause::DriverMismatch { .. }
+    );
+    if facts.machine.is_wsl && is_the_drivers {
+        reason.remedy = Some(windows_driver("Update"));
+    }
+    reason
+}
+
+fn windows_driver(verb: &str) -> String {
+    format!(
+        "{verb} NVIDIA's driver on Windows, and run `wsl --shutdown`. WSL2 then provides it in \
+         {WSL_FOLDER}. A Linux driver must not be added, as it would hide that one."
+    )
+}
+
+fn pass_to_container(machine: &Machine) -> String {
+    if machine.in_kubernetes {
+        return format!(
+            "Give the pod a GPU, with the resource limit `nvidia.com/gpu`. On GKE, also put \
+             {GKE_FOLDER} on LD_LIBRARY_PATH."
+        );
+    }
+    "Start the container with `--gpus all` (the NVIDIA Container Toolkit), and `compute,utility` \
+     in NVIDIA_DRIVER_CAPABILITIES."
+        .into()
+}
+
+/// The reason, if the platform provides a driver and the loader took another library or none.
+fn not_the_platforms(failure: &Failure, facts: &Facts) -> Option<Reason> {
+    let Provided { platform, folder, file } = facts.machine.provided.as_ref()?;
+    let remedy = format!("Put {folder} first on LD_LIBRARY_PATH.");
+    let provides = format!("{platform} provides the driver in {folder}");
+    if let Failure::Load(LoadError::Refused(said)) = failure {
+        let mut cards: Vec<String> = facts.machine.cards.iter().map(describe).collect();
+        if cards.is_empty() {
+            cards.push(format!("the GPU that {platform} has a driver for"));
+        }
+        let message = format!("{provides}, but {LIBRARY} did not load: {said}");
+        let cause = Cause::DriverNotFound { tried: vec![LIBRARY.into()], cards };
+        return Some(Reason::new(cause, message).remedy(remedy));
+    }
+    facts.library.path.as_ref().filter(|loaded| *loaded != file)?;
+    // A mask that leaves nothing fails in the same way with the right library.
+    if facts.mask.as_ref().is_some_and(Mask::hides_all) {
+        return None;
+    }
+    let (path, name) = (facts.library.file(), facts.library.name());
+    let cause = match failure {
+        Failure::Start(error) if error.code == code::STUB_LIBRARY => Cause::DriverStub { path },
+        _ => Cause::DriverMismatch {
+            path,
+            library_version: facts.library.version(),
+            kernel_version: facts.machine.kernel_version.clone(),
+        },
+    };
+    Some(Reason::new(cause, format!("{provides}, but {name} hides it and fails")).remedy(remedy))
+}
+
+fn explain_failure(failure: &Failure, facts: &Facts, nodes: &Nodes) -> Reason {
     match failure {
         Failure::Load(LoadError::Refused(said)) => not_found(said, &facts.machine),
         Failure::Load(LoadError::Lacks(symbol)) => {
@@ -58,8 +122,14 @@ fn not_found(said: &str, machine: &Machine) -> Reason {
         format!("the bus has {}, but {LIBRARY} did not load: {said}", cards.join(", "))
     };
     let remedy = match (&machine.kernel_version, cards.is_empty()) {
+        _ if machine.is_wsl && machine.in_container => pass_to_container(machine),
+        _ if machine.is_wsl => windows_driver("If this machine has an NVIDIA GPU, install"),
+        _ if machine.is_nixos => format!(
+            "If this machine has an NVIDIA GPU, enable `hardware.graphics` and the `nvidia` video \
+             driver in its configuration, and put {NIXOS_FOLDER} on LD_LIBRARY_PATH."
+        ),
         (None, true) => "If this machine has an NVIDIA GPU, install its driver.".into(),
-        _ if machine.in_container => PASS_TO_CONTAINER.into(),
+        _ if machine.in_container => pass_to_container(machine),
         (Some(version), _) => format!("Install the CUDA library of driver {version} (libcuda1)."),
         (None, false) => "Install the NVIDIA driver, and reboot.".into(),
     };
@@ -128,7 +198,9 @@ pub(super) fn masked(failure: &Failure, facts: &Facts) -> Option<Reason> {
     };
     let may_have_cards = facts.nvml.as_ref().is_none_or(|nvml| !nvml.cards.is_empty());
     let mask = facts.mask.as_ref().filter(|mask| mask.may_hide_all())?;
-    (shows_nothing && may_have_cards).then(|| mask.reason("every NVIDIA GPU", None))
+    let is_to_blame =
+        shows_nothing && may_have_cards && not_the_platforms(failure, facts).is_none();
+    is_to_blame.then(|| mask.reason("every NVIDIA GPU", None))
 }
 
 /// What keeps this process from the kernel module, if anything does.
@@ -177,9 +249,9 @@ fn unreachable(facts: &Facts, nodes: &Nodes) -> Option<Reason> {
         return None;
     };
     let (whose, remedy) = if machine.in_container {
-        ("this container has lost or was never given", PASS_TO_CONTAINER)
+        ("this container has lost or was never given", pass_to_container(machine))
     } else {
-        ("this machine lacks", "Make the nodes with `nvidia-modprobe -u -c 0`, as root.")
+        ("this machine lacks", "Make the nodes with `nvidia-modprobe -u -c 0`, as root.".into())
     };
     let message =
         format!("the kernel module is loaded, but {whose} device nodes such as {missing}");
@@ -203,6 +275,12 @@ fn module_not_loaded(machine: &Machine) -> Option<Reason> {
 fn failed_start(error: &Error, facts: &Facts) -> Reason {
     match error.code {
         code::NO_DEVICE => no_device(facts),
+        // The host answers this requirement by opening the device in a worker.
+        code::NOT_INITIALIZED => Reason::new(
+            Cause::RequirementUnmet { requirement: "isolation".into() },
+            format!("{error}, as it does in a forked child of a process that had started CUDA"),
+        )
+        .remedy("Open the device isolated, or start the child with exec and not with fork alone."),
         code::UNKNOWN => {
             not_ready(error, format!("{error}, as it does after a suspend or a driver fault"))
                 .remedy(
@@ -221,9 +299,12 @@ fn no_device(facts: &Facts) -> Reason {
         return no_slices();
     }
     let remedy = if facts.machine.in_container {
-        PASS_TO_CONTAINER
+        pass_to_container(&facts.machine)
+    } else if facts.machine.is_wsl {
+        windows_driver("Install or update")
     } else {
         "Check with `nvidia-smi` that the driver sees a card, and that it supports the model."
+            .into()
     };
     Reason::new(Cause::NoDevice {}, format!("{} found no GPU", facts.library.name())).remedy(remedy)
 }

@@ -2,10 +2,10 @@
 
 use registry_core::{BackendEntry, Cause, DeviceType, MemKind, Reason, Source, Status, caps};
 use registry_shaders::Target;
+use registry_support::cuda_mask::{self, Mask};
 use registry_support::system::pci;
 
 use super::machine::Nodes;
-use super::mask::Mask;
 use super::{Facts, Failure, cuda_release, diagnosis};
 use crate::driver::{ComputeMode, Error, Gpu, LIBRARY};
 use crate::nvml::{Card, Mig};
@@ -69,12 +69,33 @@ pub(super) fn of_failure(failure: &Failure, facts: &Facts, nodes: &Nodes) -> Vec
     add_driver(&mut backend, facts);
     let mut entries = vec![backend];
     // Vulkan may work where CUDA doesn't, and must still respect the mask.
-    if let Some(mask) = facts.mask.as_ref().filter(|mask| mask.hides_all())
-        && !(cards.is_empty() && facts.machine.cards.is_empty())
-    {
-        entries.extend(finish(hidden(mask), facts));
+    match &facts.mask {
+        Some(mask) if !cards.is_empty() => entries.extend(finish(left_out(mask, facts), facts)),
+        Some(mask) if mask.hides_all() && !facts.machine.cards.is_empty() => {
+            entries.extend(finish(hidden(mask), facts));
+        }
+        _ => {}
     }
     entries
+}
+
+/// An entry for each of NVML's cards that the mask doesn't certainly name.
+fn left_out(mask: &Mask, facts: &Facts) -> Vec<BackendEntry> {
+    let Some(nvml) = &facts.nvml else { return Vec::new() };
+    // A card that has stopped answering, or is split, may or may not have a number.
+    let complete = nvml.lost.is_empty() && nvml.cards.iter().all(|card| card.mig == Mig::Off);
+    let known: Vec<_> = (nvml.cards.iter())
+        .map(|card| cuda_mask::Card { uid: Some(&card.uid), pci: card.pci.as_deref() })
+        .collect();
+    let entry = |(card, visibility): (&Card, _)| {
+        let name = card.name.as_deref().unwrap_or("this GPU");
+        let mut entry = hiding(mask.refusal(visibility, name, Some(&card.uid))?);
+        describe(&mut entry, card);
+        Some(entry)
+    };
+    // No other route reaches a slice.
+    let cards = nvml.cards.iter().zip(mask.resolve(&known, complete));
+    cards.filter(|(card, _)| !matches!(card.mig, Mig::SliceOf(_))).filter_map(entry).collect()
 }
 
 fn is_same(gpu: &Gpu, card: &Card) -> bool {
@@ -121,7 +142,10 @@ fn shown(gpu: &Gpu, facts: &Facts) -> BackendEntry {
     };
     entry.details.insert("compute_mode".into(), mode.into());
     entry.details.insert("multiprocessors".into(), gpu.multiprocessors.into());
-    if let Some(reason) = diagnosis::unusable(gpu, card.and_then(|card| card.holder)) {
+    // NVML reports the host's process ids. With others, the holder may be this very application or
+    // an MPS server, and only opening the card can tell.
+    let holder = card.and_then(|card| card.holder).filter(|_| facts.machine.has_host_pids);
+    if let Some(reason) = diagnosis::unusable(gpu, holder) {
         entry.status = Status::Unavailable(reason);
     }
     entry

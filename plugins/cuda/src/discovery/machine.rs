@@ -1,6 +1,35 @@
 //! What Linux says about NVIDIA hardware. Elsewhere the files are absent, and nothing is known.
 
+use std::path::PathBuf;
+
 use registry_support::system::{Access, System, pci};
+
+use crate::driver::LIBRARY;
+
+/// Where WSL2 mounts the libraries of the Windows driver.
+pub const WSL_FOLDER: &str = "/usr/lib/wsl/lib";
+/// Where NixOS links the driver's libraries.
+pub const NIXOS_FOLDER: &str = "/run/opengl-driver/lib";
+/// Where Google Kubernetes Engine mounts them in a pod that has a GPU.
+pub const GKE_FOLDER: &str = "/usr/local/nvidia/lib64";
+
+/// The folders in which platforms provide the driver, off the loader's usual path.
+const PLATFORM_FOLDERS: [(&str, &str); 5] = [
+    ("WSL2", WSL_FOLDER),
+    ("NixOS", NIXOS_FOLDER),
+    ("the cluster", GKE_FOLDER),
+    ("the cluster", "/home/kubernetes/bin/nvidia/lib64"),
+    ("Container-Optimized OS", "/var/lib/nvidia/lib64"),
+];
+
+/// A driver library that the platform provides.
+#[derive(Clone, Debug)]
+pub struct Provided {
+    pub platform: &'static str,
+    pub folder: &'static str,
+    /// The library, with links followed.
+    pub file: PathBuf,
+}
 
 /// The machine, as far as it explains a missing device.
 #[derive(Clone, Debug, Default)]
@@ -10,6 +39,11 @@ pub struct Machine {
     /// The version of the kernel module, if it is loaded.
     pub kernel_version: Option<String>,
     pub in_container: bool,
+    pub in_kubernetes: bool,
+    pub is_wsl: bool,
+    pub is_nixos: bool,
+    pub has_host_pids: bool,
+    pub provided: Option<Provided>,
     /// Bytes of system memory that are free or can be reclaimed.
     pub memory_available: Option<u64>,
 }
@@ -19,12 +53,21 @@ impl Machine {
         let mut cards = system.pci_devices_of(pci::NVIDIA);
         cards.retain(pci::Device::is_gpu);
         let banner = || banner_version(&system.read("/proc/driver/nvidia/version")?);
+        let provided = |(platform, folder)| {
+            let file = system.path(folder).join(LIBRARY).canonicalize().ok()?;
+            Some(Provided { platform, folder, file })
+        };
         Self {
             cards,
             kernel_version: (system.read("/sys/module/nvidia/version"))
                 .map(|version| version.trim().to_owned())
                 .or_else(banner),
             in_container: system.is_container(),
+            in_kubernetes: system.is_kubernetes(),
+            is_wsl: system.is_wsl(),
+            is_nixos: system.is_nixos(),
+            has_host_pids: system.has_host_pids(),
+            provided: PLATFORM_FOLDERS.into_iter().find_map(provided),
             memory_available: system.read("/proc/meminfo").as_deref().and_then(memory_available),
         }
     }
@@ -58,17 +101,11 @@ pub struct Node {
 impl Nodes {
     /// Opening a card's node can wake the card, so this is only for explaining a failure.
     pub fn try_opening(system: &System) -> Self {
-        let is_card = |name: &&String| {
-            name.strip_prefix("nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok())
-        };
-        let node = |name: &str| {
-            let path = format!("/dev/{name}");
-            Node { access: system.access(&path), path }
-        };
+        let node = |path: String| Node { access: system.access(&path), path };
         Self {
-            control: node("nvidiactl"),
-            unified_memory: node("nvidia-uvm"),
-            cards: system.names_in("/dev").iter().filter(is_card).map(|name| node(name)).collect(),
+            control: node("/dev/nvidiactl".into()),
+            unified_memory: node("/dev/nvidia-uvm".into()),
+            cards: system.nvidia_card_nodes().into_iter().map(node).collect(),
         }
     }
 }

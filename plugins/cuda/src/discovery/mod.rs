@@ -3,11 +3,11 @@
 mod diagnosis;
 mod entries;
 mod machine;
-mod mask;
 
 use std::path::PathBuf;
 
 use registry_core::{BackendEntry, Identity, Reason};
+use registry_support::cuda_mask::Mask;
 use registry_support::system::System;
 
 pub use diagnosis::{compiler_refused, context_refused};
@@ -15,7 +15,6 @@ pub use diagnosis::{compiler_refused, context_refused};
 use crate::driver::{Cuda, Error, Gpu, LoadError};
 use crate::nvml::{self, Inventory};
 use machine::{Machine, Nodes};
-use mask::Mask;
 
 /// The oldest driver that works, in CUDA's own numbering.
 const OLDEST_CUDA: u32 = 11_000;

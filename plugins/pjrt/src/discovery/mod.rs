@@ -5,6 +5,7 @@ mod entry;
 mod library;
 mod python;
 mod reasons;
+pub mod rocm;
 mod search;
 
 pub use entry::entry;

@@ -3,16 +3,14 @@
 
 mod node;
 pub mod pci;
+pub mod rocm;
+pub mod windows;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 pub use node::Access;
 use registry_core::HostConfig;
-
-/// Files that Docker, Podman and Kubernetes put in their containers.
-const CONTAINER_MARKERS: [&str; 3] =
-    ["/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io"];
 
 /// The machine, as its files under `/sys`, `/proc`, `/dev` and `/etc` describe it.
 ///
@@ -67,7 +65,17 @@ impl System {
 
     /// Whether this process is in a container.
     pub fn is_container(&self) -> bool {
-        CONTAINER_MARKERS.iter().any(|marker| self.has(marker))
+        self.has("/.dockerenv") || self.has("/run/.containerenv") || self.is_kubernetes()
+    }
+
+    /// Whether this process is in a pod of Kubernetes.
+    pub fn is_kubernetes(&self) -> bool {
+        self.has("/run/secrets/kubernetes.io")
+    }
+
+    /// Whether this is NixOS, whose drivers are set up in its configuration.
+    pub fn is_nixos(&self) -> bool {
+        self.has("/etc/NIXOS")
     }
 
     /// Whether this is a guest of WSL2, which reaches Windows's GPUs through one node.

@@ -35,6 +35,18 @@ impl System {
         }
     }
 
+    /// The node of each NVIDIA card, such as `/dev/nvidia0`.
+    pub fn nvidia_card_nodes(&self) -> Vec<String> {
+        let is_card = |name: &String| {
+            name.strip_prefix("nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok())
+        };
+        self.names_in("/dev")
+            .into_iter()
+            .filter(is_card)
+            .map(|name| format!("/dev/{name}"))
+            .collect()
+    }
+
     #[cfg(unix)]
     fn group_of(&self, node: &str) -> Option<String> {
         use std::os::unix::fs::MetadataExt;

@@ -4,9 +4,8 @@ use std::fmt::Display;
 
 use registry_core::ext::Metrics;
 use registry_core::json::{Map, Value};
-use registry_core::{BackendEntry, DeviceType, MemKind, Reason, Source, caps};
+use registry_core::{BackendEntry, Cause, DeviceType, MemKind, Reason, Source, Status, caps};
 use registry_shaders::Target;
-use registry_support::system::pci::NVIDIA;
 use wgpu::{Backend, Features};
 
 use super::{limits, vulkan};
@@ -24,6 +23,8 @@ pub struct Facts {
     pub uuid: Option<String>,
     pub api_version: Option<String>,
     pub compute_units: Option<u32>,
+    /// The driver says that it has passed no version of Vulkan's conformance tests.
+    pub is_nonconformant: bool,
 }
 
 /// A reading of an adapter's memory, in bytes.
@@ -52,6 +53,24 @@ impl Adapter {
 
     pub fn is_software(&self) -> bool {
         self.info.device_type == wgpu::DeviceType::Cpu
+    }
+
+    /// Why the adapter may not be used, if it may not.
+    pub fn refusal(&self) -> Option<Reason> {
+        const VARIABLE: &str = "WGPU_ALLOW_UNDERLYING_NONCOMPLIANT_ADAPTER";
+        let flags = wgpu::InstanceFlags::empty().with_env();
+        let allowed = flags.contains(wgpu::InstanceFlags::ALLOW_UNDERLYING_NONCOMPLIANT_ADAPTER);
+        (self.facts.is_nonconformant && !allowed).then(|| {
+            let wgpu::AdapterInfo { name, driver, .. } = &self.info;
+            let cause = Cause::RequirementUnmet { requirement: "Vulkan conformance".into() };
+            let message = format!(
+                "the Vulkan driver of {name} ({driver}) has conformance version 0: it has not \
+                 passed Vulkan's conformance tests"
+            );
+            Reason::new(cause, message).remedy(format!(
+                "Set {VARIABLE}=1 to use it, and prove it with `registry-host check`."
+            ))
+        })
     }
 
     pub fn pci(&self) -> Option<&str> {
@@ -115,9 +134,8 @@ impl Adapter {
         if info.backend == Backend::Metal {
             entry.caps.push(caps::NATIVE.into());
         }
-        // Vulkan ignores the mask, so only the CUDA backend can say which cards it hides.
-        if info.vendor == NVIDIA && std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() {
-            entry.links.consult = vec!["cuda".into()];
+        if let Some(reason) = self.refusal() {
+            entry.status = Status::Unavailable(reason);
         }
         entry
     }

@@ -19,7 +19,10 @@ pub struct Evidence {
     pub loader_error: Option<String>,
     pub in_use: Manifests,
     pub installed: Manifests,
+    /// A folder of drivers that the platform provides, and those drivers.
+    pub provided: Option<(&'static str, Manifests)>,
     pub is_container: bool,
+    pub is_wsl: bool,
     /// `NVIDIA_DRIVER_CAPABILITIES`, which decides the libraries that a container is given.
     pub nvidia_capabilities: Option<String>,
 }
@@ -29,6 +32,17 @@ pub fn no_adapter(evidence: &Evidence) -> Reason {
     if let Some(reason) = no_loader(evidence, &[]) {
         return reason;
     }
+    let reason = no_driver_serves(evidence);
+    if evidence.is_wsl && evidence.in_use.overridden_by.is_none() {
+        return reason.remedy(
+            "WSL2 reaches a GPU through the Windows driver in /usr/lib/wsl/lib, so add no vendor's \
+             Linux driver. Use the cuda backend, or a build of Mesa with its Dozen (dzn) driver.",
+        );
+    }
+    reason
+}
+
+fn no_driver_serves(evidence: &Evidence) -> Reason {
     let Manifests { found, overridden_by, .. } = &evidence.in_use;
     let (flawed, sound): (Vec<_>, Vec<_>) = found.iter().partition(|driver| driver.flaw.is_some());
     if !sound.is_empty() {
@@ -65,6 +79,7 @@ pub fn unreached(evidence: &Evidence, cards: &[Card]) -> Option<Reason> {
         Access::Missing => 2,
     })?;
     let reason = no_access(evidence, card, cards)
+        .or_else(|| not_searched(evidence, card, cards))
         .or_else(|| no_graphics_capability(evidence, card, cards))
         .or_else(|| no_loader(evidence, cards))
         .or_else(|| no_driver(evidence, card, cards));
@@ -154,6 +169,16 @@ fn no_access(evidence: &Evidence, card: &Card, cards: &[Card]) -> Option<Reason>
             Some(Reason::new(Cause::NoDevice {}, message).remedy(remedy))
         }
     }
+}
+
+fn not_searched(evidence: &Evidence, card: &Card, cards: &[Card]) -> Option<Reason> {
+    let (folder, provided) = evidence.provided.as_ref()?;
+    (serves(provided, card) && !serves(&evidence.in_use, card)).then(|| {
+        let message =
+            format!("the driver of {} is in {folder}, where the loader doesn't look", name(card));
+        Reason::new(not_found(evidence, cards), message)
+            .remedy(format!("Set VK_DRIVER_FILES={folder}."))
+    })
 }
 
 fn no_graphics_capability(evidence: &Evidence, card: &Card, cards: &[Card]) -> Option<Reason> {

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use registry_core::json::{self, Value};
+use registry_support::system::System;
 
 /// Either replaces the loader's search. Older loaders know only the second.
 pub const OVERRIDES: [&str; 2] = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"];
@@ -55,6 +56,14 @@ pub fn installed() -> Manifests {
     let folders =
         roots.iter().flatten().flat_map(env::split_paths).map(|root| root.join("vulkan/icd.d"));
     search(added.iter().flat_map(env::split_paths).chain(folders).collect())
+}
+
+/// The drivers that NixOS or Google Kubernetes Engine provides, where only a loader that was built
+/// for that platform looks, and the folder that holds them.
+pub fn provided(system: &System) -> Option<(&'static str, Manifests)> {
+    let folders = ["/run/opengl-driver/share/vulkan/icd.d", "/usr/local/nvidia/vulkan/icd.d"];
+    let folder = folders.into_iter().find(|folder| system.has(folder))?;
+    Some((folder, search(vec![system.path(folder)])))
 }
 
 fn search(places: Vec<PathBuf>) -> Manifests {

@@ -41,7 +41,13 @@ pub fn facts(adapter: &wgpu::Adapter) -> Option<Facts> {
         let mut ids = vk::PhysicalDeviceIDProperties::default();
         let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
         let mut amd = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
+        let mut driver = vk::PhysicalDeviceDriverProperties::default();
         let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut ids);
+        let names_driver = device.version >= vk::API_VERSION_1_2
+            || (device.supports)(ash::khr::driver_properties::NAME);
+        if names_driver {
+            properties = properties.push_next(&mut driver);
+        }
         if (device.supports)(ash::nv::shader_sm_builtins::NAME) {
             properties = properties.push_next(&mut nvidia);
         }
@@ -57,6 +63,10 @@ pub fn facts(adapter: &wgpu::Adapter) -> Option<Facts> {
             uuid: uuid_text(ids.device_uuid),
             api_version: Some(version.map(|part| part(device.version).to_string()).join(".")),
             compute_units: (units > 0).then_some(units),
+            // wgpu makes the same exception, as MoltenVK is the only way to Vulkan on macOS.
+            is_nonconformant: names_driver
+                && driver.conformance_version.major == 0
+                && driver.driver_id != vk::DriverId::MOLTENVK,
         }
     })
 }
