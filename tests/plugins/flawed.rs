@@ -1,7 +1,9 @@
 //! The CPU backend with one subtle flaw, named by the variable `FLAW`, for `check` to catch.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use registry_backend_cpu::CpuFactory;
 use registry_core::expr::{Binary, Expr, Node, Unary};
@@ -41,7 +43,12 @@ impl BackendFactory for Factory {
     }
 
     fn open(&self, request: &OpenRequest) -> std::result::Result<Flawed, Reason> {
-        Ok(Flawed { cpu: self.cpu.open(request)?, flaw: self.flaw.clone(), lost: false.into() })
+        Ok(Flawed {
+            cpu: self.cpu.open(request)?,
+            flaw: self.flaw.clone(),
+            lost: false.into(),
+            busy_until: Instant::now().into(),
+        })
     }
 }
 
@@ -49,6 +56,8 @@ struct Flawed {
     cpu: Cpu,
     flaw: String,
     lost: AtomicBool,
+    /// When the queued work is to seem finished, for the flaws whose names start with `queues`.
+    busy_until: Mutex<Instant>,
 }
 
 struct Buffer {
@@ -96,6 +105,10 @@ impl Flawed {
             }
             _ => push(node),
         });
+    }
+
+    fn backlog(&self) -> Duration {
+        self.busy_until.lock().unwrap().saturating_duration_since(Instant::now())
     }
 
     fn alive(&self) -> Result<()> {
@@ -166,6 +179,11 @@ impl Device for Flawed {
 
     fn submit(&self, dispatches: &[Dispatch<'_, Self>]) -> Result<()> {
         self.alive()?;
+        if self.flaw.starts_with("queues") {
+            let work = Duration::from_millis(30) * dispatches.len() as u32;
+            let mut busy_until = self.busy_until.lock().unwrap();
+            *busy_until = Instant::now().max(*busy_until) + work;
+        }
         for each in dispatches {
             let output = &each.outputs()[0];
             let (buffer, len) = (output.buffer(), output.shape().iter().product::<usize>());
@@ -187,6 +205,23 @@ impl Device for Flawed {
     }
 
     fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
+        let backlog = self.backlog();
+        let timeout = timeout.filter(|_| !self.flaw.contains("ignores-timeouts"));
+        thread::sleep(timeout.map_or(backlog, |timeout| timeout.min(backlog)));
+        if timeout.is_some_and(|timeout| timeout < backlog) {
+            return Ok(false);
+        }
         self.reported(self.cpu.wait(timeout), true)
+    }
+
+    fn notify(&self, done: Box<dyn FnOnce() + Send>) {
+        let backlog = self.backlog();
+        if backlog.is_zero() || self.flaw.contains("calls-back-at-once") {
+            return done();
+        }
+        thread::spawn(move || {
+            thread::sleep(backlog);
+            done();
+        });
     }
 }

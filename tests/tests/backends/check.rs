@@ -51,6 +51,18 @@ fn each_flaw_fails_cases_that_pass_without_it() {
 }
 
 #[test]
+fn a_backend_that_queues_work_must_keep_to_timeouts_and_call_back_when_it_is_done() {
+    let cases = ["contract/timeout-under-slow-work", "contract/notify-under-slow-work"];
+    assert_eq!(check("queues", &cases, 0)["passed"], 2);
+    let record = check("queues-ignores-timeouts-calls-back-at-once", &cases, 1);
+    let failed = with_status(&record, "failed");
+    assert_eq!(failed.len(), 2, "{record}");
+    for (case, complaint) in failed.iter().zip(["ignored a timeout", "called back early"]) {
+        assert!(case["message"].as_str().unwrap().contains(complaint), "{case}");
+    }
+}
+
+#[test]
 fn a_failure_shows_the_element_and_a_command_that_repeats_it() {
     let machine = flawed("fast-exp");
     let run = machine.run(&["check", "exp", "tanh", "--device", "flawed", "--seed", "7"]).exits(1);

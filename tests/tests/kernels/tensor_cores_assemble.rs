@@ -1,16 +1,12 @@
 //! Passes the tensor-core kernels through `ptxas`, and checks which one a product gets.
 
-// The generator is private to the CUDA backend, and builds alone.
-#[allow(dead_code, unused_imports)]
-#[path = "../../../plugins/cuda/src/tensor_core/generator/mod.rs"]
-mod generator;
-
 use std::fs;
 use std::process::Command;
 
-use generator::choice::TILINGS;
-use generator::{Chip, Element, Family, Major, Sizes, Variant};
 use registry_tests::dependency;
+
+use crate::generator::choice::TILINGS;
+use crate::generator::{self, Chip, Element, Family, Major, Sizes, Variant};
 
 const LAYOUTS: [[Major; 2]; 4] =
     [[Major::K; 2], [Major::K, Major::Outer], [Major::Outer, Major::K], [Major::Outer; 2]];

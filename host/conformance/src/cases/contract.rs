@@ -19,7 +19,7 @@ use crate::tolerance::{Estimate, Tolerance};
 
 const LEN: usize = 1027;
 /// How long a callback or a timed wait may take before the device counts as hung.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
 type Body = fn(&mut Trial<'_>) -> Outcome;
 

@@ -39,9 +39,13 @@ pub fn add(set: &mut Set) {
         "many-batches",
     ));
     set.add(whole_sum((1 << 22) + 3));
+    set.add(many_keys(16, 128, 65_536));
+    set.add(many_keys(1, 32, 200_000));
+    every_tile_size(set);
     if !set.full {
         return;
     }
+    set.add(many_keys(70, 8, 1_000_000));
     let past = |width: usize| BINDING_BYTES / (4 * width) * 9 / 8;
     set.add(repeating(call("gelu", [rows(F32, &[])]), (1 << 25) + 1, "past-a-binding"));
     set.add(repeating(
@@ -173,6 +177,58 @@ fn verify_repeating(expected: &Array<Estimate>, output: &Tensor, tolerance: Tole
         }
     }
     Ok(())
+}
+
+/// Attention over at least `keys` keys. Repeating all of them equally often changes no result.
+fn many_keys(queries: usize, width: usize, keys: usize) -> Case {
+    // With even weights and values of one sign, a long sum's rounding errors don't cancel.
+    let inputs = [
+        input(F32, &[queries, width]).between(-0.1, 0.1),
+        input(F32, &[PERIOD, width]),
+        input(F32, &[PERIOD, width]).between(0.5, 1.5),
+    ];
+    let name = format!("large/{queries}-by-{keys}-keys");
+    let case = call("attention", inputs).case_with(name, move |call, trial| {
+        let arrays = call.generate(trial);
+        let [k, v] =
+            [1, 2].map(|at| upload_repeated(trial, &arrays[at], keys.next_multiple_of(PERIOD)));
+        let outputs = call.run(trial, &[trial.upload(&arrays[0])?, k?, v?])?;
+        verify("the output", &call.expected(&arrays)[0], &outputs[0], call.tolerance())
+    });
+    case.on(Buffers::Plain).alone()
+}
+
+/// A backend takes the largest tile that leaves no compute unit idle. So these products give each unit
+/// one tile of 64 x 128, of 128 x 128 and of 128 x 256, and then several.
+fn every_tile_size(set: &mut Set) {
+    const COLUMNS: usize = 248;
+    for (turn, dtype) in [F16, BF16, F32].into_iter().enumerate() {
+        for (step, rows_per_unit) in [32, 64, 128, 384].into_iter().enumerate() {
+            let transposed = (turn + step) % 2 == 1;
+            let product = move |k: usize| {
+                let b = if transposed { [COLUMNS, k] } else { [k, COLUMNS] };
+                let matmul = call("matmul", [input(dtype, &[PERIOD, k]), input(dtype, &b)]);
+                matmul.flag("transpose_b", transposed).flag("tf32", dtype == F32)
+            };
+            let name = format!("large/tiles/{rows_per_unit}-rows-a-unit");
+            let case = product(0).case_with(name, move |_, trial| {
+                let entry = trial.device.entry();
+                let counts =
+                    [entry.details.get("multiprocessors"), entry.limits.get("compute_units")];
+                // On a GPU, `k` goes round the longest pipeline. Any other device gets a small product.
+                let (units, k) = match counts.into_iter().find_map(|count| count?.as_u64()) {
+                    Some(units) => (units.clamp(4, 512) as usize, 584),
+                    None => (6, 40),
+                };
+                let (call, rows) = (product(k), rows_per_unit * (units - 2) - 3);
+                let arrays = call.generate(trial);
+                let inputs = [upload_repeated(trial, &arrays[0], rows)?, trial.upload(&arrays[1])?];
+                let output = call.run(trial, &inputs)?.remove(0);
+                verify_repeating(&call.expected(&arrays)[0], &output, call.tolerance())
+            });
+            set.add(case.on(Buffers::Plain));
+        }
+    }
 }
 
 fn whole_sum(len: usize) -> Case {

@@ -5,7 +5,7 @@ use registry_core::Faults;
 
 use super::{FLOATS, INDICES, INFINITY, NAN, NUMBERS, Set, label};
 use crate::call::{Call, call};
-use crate::input::input;
+use crate::input::{Input, input};
 use crate::layout::Layout;
 
 pub fn add(set: &mut Set) {
@@ -13,6 +13,7 @@ pub fn add(set: &mut Set) {
     matrix_units(set);
     conv2d(set);
     attention(set);
+    hidden_keys(set);
 }
 
 fn of(op: &'static str, dtype: DType, shapes: &[&[usize]]) -> Call {
@@ -164,4 +165,38 @@ fn attention(set: &mut Set) {
     }
     set.add(cached.clone().tensor("kv_len", I32, 0.0).case("no-keys"));
     set.add(cached.tensor("kv_len", I32, 38.0).faults("kv-len", Faults::INDEX_OUT_OF_RANGE));
+}
+
+/// NaN or infinity in a key or its value must reach only the queries that see that key.
+fn hidden_keys(set: &mut Set) {
+    const KEYS: usize = 150;
+    const WIDTH: usize = 8;
+    // Each spoilt key has one element that isn't finite, in itself or in its value.
+    let spoilt = [3, 70, KEYS - 4, KEYS - 3, KEYS - 2, KEYS - 1];
+    let element = |nth: usize| [spoilt[nth] * WIDTH + nth];
+    for dtype in set.either(&[F32], FLOATS) {
+        let cache = || input(dtype, &[KEYS, WIDTH]);
+        // Backends have other kernels for few queries than for many.
+        for queries in [5, 70] {
+            let mut add = |k: Input, v: Input, mask: Option<Input>, name: &str| {
+                let causal = mask.is_none();
+                let inputs = [input(dtype, &[queries, WIDTH]), k, v].into_iter().chain(mask);
+                let attend = call("attention", inputs).flag("causal", causal);
+                set.add(attend.case(format!("hidden-keys/{name}/{queries}-queries")));
+            };
+            let k = cache().plant(element(5), NAN);
+            let v = cache().plant(element(2), INFINITY).plant(element(3), -INFINITY);
+            let v = v.plant(element(4), NAN);
+            add(k.clone(), v.clone(), None, "causal");
+
+            // Every query is masked from every spoilt key, except that query 1 sees two values.
+            let (k, v) = (k.plant(element(0), INFINITY), v.plant(element(1), NAN));
+            let hidden = || (0..queries).flat_map(|query| spoilt.map(|key| query * KEYS + key));
+            let seen = [KEYS + spoilt[1], KEYS + spoilt[2]];
+            let flags = input(Bool, &[queries, KEYS]).plant(hidden(), 0.0).plant(seen, 1.0);
+            add(k.clone(), v.clone(), Some(flags), "bool-mask");
+            let shifts = input(dtype, &[queries, KEYS]).plant(hidden(), -INFINITY).plant(seen, 0.5);
+            add(k, v, Some(shifts), "additive-mask");
+        }
+    }
 }

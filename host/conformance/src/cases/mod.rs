@@ -6,6 +6,7 @@
 mod contract;
 mod eigh;
 mod elementwise;
+mod fusion;
 mod graphs;
 mod large;
 mod layout;
@@ -18,6 +19,7 @@ mod random_graphs;
 mod reductions;
 mod rows;
 mod training;
+mod waiting;
 
 use registry_core::DType::{self, BF16, F16, F32, F64, I32, I64, U8, U32};
 
@@ -58,6 +60,7 @@ pub fn all(full: bool) -> Vec<Case> {
     let mut set = Set { full, cases: Vec::new() };
     let groups: [fn(&mut Set); _] = [
         contract::add,
+        waiting::add,
         nodes::add,
         primitives::add,
         elementwise::add,
@@ -68,6 +71,7 @@ pub fn all(full: bool) -> Vec<Case> {
         layout::add,
         training::add,
         graphs::add,
+        fusion::add,
         random_expressions::add,
         random_graphs::add,
         large::add,

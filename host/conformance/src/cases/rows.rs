@@ -1,6 +1,6 @@
 //! Softmax, the norms and rope.
 
-use registry_core::DType::{self, BF16, F16, F32};
+use registry_core::DType::{self, BF16, F16, F32, F64};
 
 use super::{FLOATS, INDICES, INFINITY, NAN, Set, label};
 use crate::call::{Call, call};
@@ -76,6 +76,37 @@ fn extremes(set: &mut Set) {
     for op in ["layer_norm", "rms_norm"] {
         set.add(over(op, input(F16, &[3, 96]).between(-6e4, 6e4), 1).case("squares-overflow"));
     }
+    norms_of_extreme_rows(set);
+}
+
+fn norms_of_extreme_rows(set: &mut Set) {
+    let rows = |dtype, width, size: f64| input(dtype, &[3, width]).between(-size, size);
+    for op in ["layer_norm", "rms_norm"] {
+        let mut add = |x: Input, eps, name: &str| {
+            let name = format!("{name}/{}", label(&x.shape));
+            set.add(over(op, x, 1).float("eps", eps).case(name));
+        };
+        let greatest = f64::from(f32::MAX);
+        let pairs = [1e20, -1e20, greatest, -greatest, greatest, 1e38, 1e30, 1.0];
+        add(input(F32, &[4, 2]).cycle(&pairs), 1e-5, "huge");
+        add(rows(BF16, 77, 1e30), 1e-5, "huge");
+        add(rows(F64, 77, 1e300), 1e-5, "huge");
+        add(rows(F64, 77, 1e-300), 0.0, "tiny");
+        add(rows(F32, 77, 1e-30), 1e-5, "tiny-beside-eps");
+        // The second width is shared among workgroups.
+        for width in [768, 20_001] {
+            add(rows(F32, width, greatest), 1e-5, "huge");
+            add(rows(F32, width, 1e-30), 0.0, "tiny");
+            // Each row has one element that dwarfs the rest: its first, its last, and one inside.
+            let outliers = input(F32, &[3, width]).plant([0], 1e7).plant([2 * width - 1], -1e25);
+            add(outliers.plant([2 * width + 300], 3e38), 1e-5, "outliers");
+            let levels = [1234.567, -1e20, 3e38, 1e-30, 0.0];
+            let values: Vec<f64> = levels.iter().flat_map(|&level| vec![level; width]).collect();
+            add(input(F32, &[levels.len(), width]).cycle(&values), 1e-5, "constant");
+        }
+    }
+    let (grad, weight) = (input(F32, &[3, 77]), input(F32, &[77]));
+    set.add(call("rms_norm_backward", [grad, rows(F32, 77, 1e25), weight]).case("huge"));
 }
 
 fn rope(set: &mut Set) {

@@ -38,8 +38,12 @@ pub fn softmax(x: &Array, settings: &Settings, log: bool) -> Expected {
 
 /// `1 / sqrt(mean((row - centre)²) + eps)`.
 pub fn inverse_deviation(row: &[f64], centre: f64, settings: &Settings) -> f64 {
-    let squares = Sum::of(row.iter().map(|x| (x - centre) * (x - centre)));
-    1.0 / (squares.value() / row.len() as f64 + settings.float("eps", 1e-5)).sqrt()
+    // In units of the greatest distance, no square leaves the range of `f64`.
+    let greatest = row.iter().map(|x| (x - centre).abs()).fold(0.0, f64::max);
+    let unit = if greatest.is_normal() { greatest } else { 1.0 };
+    let squares = Sum::of(row.iter().map(|x| ((x - centre) / unit).powi(2)));
+    let deviation = unit * (squares.value() / row.len() as f64).sqrt();
+    1.0 / deviation.hypot(settings.float("eps", 1e-5).sqrt())
 }
 
 /// Layer norm if there is a bias, and RMS norm if not.
@@ -49,11 +53,15 @@ pub fn norm(x: &Array, weight: &Array, bias: Option<&Array>, settings: &Settings
     let normed = along(&rows, 1, |_, row| {
         let total = bias.map(|_| Sum::of(row.iter().copied())).unwrap_or_default();
         let (mean, mean_size) = (total.value() / len as f64, total.magnitude / len as f64);
+        // A constant row has nothing to cancel, so it must give the bias itself.
+        let is_constant = bias.is_some() && row.iter().all(|&x| x == row[0]);
+        let mean = if is_constant { row[0] } else { mean };
         let scale = inverse_deviation(row, mean, settings);
         let element = |at: usize| {
             let gain = scale * weight.items[at].float();
             let shift = bias.map_or(0.0, |bias| bias.items[at].float());
-            let magnitude = (row[at].abs() + mean_size) * gain.abs() + shift.abs();
+            let size = if is_constant { 0.0 } else { row[at].abs() + mean_size };
+            let magnitude = size * gain.abs() + shift.abs();
             Estimate::new((row[at] - mean) * gain + shift, magnitude)
         };
         (0..len).map(element).collect()
