@@ -35,8 +35,8 @@ pub struct Target {
     pub f64: bool,
     /// Whether shaders may use `i64` and `u64`.
     pub i64: bool,
-    /// Whether the compiler keeps to IEEE 754: it never reorders arithmetic or assumes away NaN,
-    /// `fma` is fused, and packing to `f16` rounds to nearest even. WGSL promises none of that.
+    /// Whether the compiler keeps to IEEE 754: it never reorders or contracts arithmetic or assumes
+    /// away NaN, `fma` is fused, and packing to `f16` rounds to nearest even. WGSL promises none of that.
     pub strict_floats: bool,
     /// The most [work](crate::Launch::work) in one launch, unless a single workgroup does more.
     /// Graphics drivers reset a GPU that spends about two seconds on one submission.

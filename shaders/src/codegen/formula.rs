@@ -1,11 +1,16 @@
 //! Turns an expression into the WGSL function `evaluate`.
+//!
+//! A fused expression must give what its ops give one by one, but a graphics driver's compiler
+//! treats floats as real numbers: it folds `x - x` to 0, `(a + b) - b` to `a`, and `a * b + c` to an
+//! `fma`. So unless the target has [`strict_floats`](Target::strict_floats), each intermediate float
+//! is *sealed*: its bits are ORed with a parameter that the compiler can't know to be zero.
 
 use std::fmt::Write;
 
-use registry_core::expr::{Binary, Expr, Node};
+use registry_core::expr::{Binary, Expr, Node, Unary};
 use registry_core::{DType, DeviceError, OpSpec};
 
-use super::value::{binary, bits_type, cast, from_bits, to_bits, unary, value_type};
+use super::value::{binary, bits_type, cast, from_bits, opaque, to_bits, unary, value_type};
 use super::{Builder, ELEMENT_WORK};
 use crate::space::View;
 use crate::{Resource, Target};
@@ -89,7 +94,17 @@ impl Formula {
         let mut constants = 0;
         for (id, (&node, &dtype)) in self.nodes.iter().zip(&self.types).enumerate() {
             let name = |id: usize| format!("n{id}");
-            let value = match node {
+            let guarded = !builder.target.strict_floats && matches!(dtype, DType::F32 | DType::F64);
+            let beside = |others: &[usize], id: usize| {
+                let is_fixed =
+                    |id: usize| matches!(self.nodes[id], Node::Const(..) | Node::Scalar(..));
+                // The compiler may find that two operands are one value, sealed or not.
+                match guarded && others.iter().any(|&other| is_fixed(other) == is_fixed(id)) {
+                    true => format!("{}(n{id})", opaque(dtype)),
+                    false => name(id),
+                }
+            };
+            let mut value = match node {
                 Node::Input(_) | Node::Index(..) => {
                     let index = self.leaves.iter().take_while(|leaf| leaf.0 != node).count();
                     from_bits(dtype, &format!("x{index}"))
@@ -101,14 +116,17 @@ impl Formula {
                         if constants <= CONSTANT_PARAMS {
                             builder.param(format_args!("constant{id}_{}", u8::from(high)), word)
                         } else {
-                            format!("({word}u ^ p.zero)")
+                            format!("({word}u | p.zero)")
                         }
                     })
                 }
                 Node::Scalar(_, scalar) => from_words(dtype, |high| builder.scalar(scalar, high)),
                 Node::Unary(op, a) => unary(op, dtype, &name(a))?,
+                Node::Binary(op @ (Binary::Add | Binary::Sub | Binary::Div), a, b) => {
+                    binary(op, dtype, &name(a), &beside(&[a], b))?
+                }
                 Node::Binary(op, a, b) => binary(op, self.types[a], &name(a), &name(b))?,
-                Node::Fma(a, b, c) => format!("fma(n{a}, n{b}, n{c})"),
+                Node::Fma(a, b, c) => format!("fma(n{a}, n{b}, {})", beside(&[a, b], c)),
                 Node::Select(test, a, b) => format!("select(n{b}, n{a}, n{test})"),
                 Node::Cast(to, a) => cast(self.types[a], to, &name(a)),
                 Node::Bitcast(to, a) => from_bits(to, &to_bits(self.types[a], &name(a))),
@@ -119,6 +137,9 @@ impl Formula {
                     name(a)
                 }
             };
+            if guarded && computes(node) && id + 1 < self.nodes.len() {
+                value = format!("sealed_{dtype}({value})");
+            }
             let _ = writeln!(text, "    let n{id} = {value};");
         }
         builder.declare(format_args!("{text}    return n{};\n}}", self.nodes.len() - 1));
@@ -132,6 +153,15 @@ impl Formula {
             call.extend([", ", &lanes[lane]]);
         }
         call + ")"
+    }
+}
+
+/// Whether a node does more than pass on an operand, or the operand with another sign.
+fn computes(node: Node) -> bool {
+    match node {
+        Node::Unary(op, _) => !matches!(op, Unary::Neg | Unary::Abs),
+        Node::Binary(..) | Node::Fma(..) | Node::Cast(..) | Node::Bitcast(..) => true,
+        _ => false,
     }
 }
 

@@ -4,10 +4,11 @@ use super::Builder;
 
 /// Declares `fn name(value: T, thread: u32, low: u32, high: u32) -> T`, where `T` is `kind`.
 ///
-/// A segment is the invocations whose numbers differ only in the bits from `low` up to but not including
-/// `high`, both powers of two: `1, 32` makes segments of 32 neighbours. Each member gets its segment's
-/// total under `combine`, a commutative function, in an order that never varies. The whole workgroup
-/// must make the call. `T` may be a vector, which shares the barriers among its components.
+/// A segment is the invocations whose numbers differ only in the bits from `low` up to but not
+/// including `high`, both powers of two: `1, 32` makes segments of 32 neighbours. Each member gets its
+/// segment's total under `combine`, a commutative function, by a butterfly whose order never varies.
+/// The whole workgroup must make the call. `T` may be a vector, which shares the barriers among its
+/// components.
 pub(crate) fn declare_segmented_reduction(
     builder: &mut Builder<'_>,
     name: &str,

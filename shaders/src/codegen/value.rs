@@ -30,6 +30,11 @@ pub(crate) fn to_bits(dtype: DType, value: &str) -> String {
     }
 }
 
+/// The library function that hides a value of this float type from the compiler.
+pub(super) fn opaque(dtype: DType) -> &'static str {
+    if dtype == DType::F64 { "opaque_f64" } else { "opaque" }
+}
+
 /// Converts as [`Node::Cast`](registry_core::expr::Node::Cast) does.
 pub(crate) fn cast(from: DType, to: DType, value: &str) -> String {
     use DType::{BF16, Bool, F16, F32, F64, I32, I64, U8, U32};

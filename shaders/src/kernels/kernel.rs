@@ -56,6 +56,14 @@ impl<'a> Kernel<'a> {
         }
     }
 
+    /// Defines `compensated`, and if it is true adds the functions of `compensated.wgsl`.
+    pub fn compensate(&mut self, compensated: bool) {
+        self.define("compensated", compensated);
+        if compensated {
+            self.include("compensated.wgsl");
+        }
+    }
+
     /// Adds the template at `path`, with the variables that have been defined so far.
     pub fn include(&mut self, path: &str) {
         self.include_with(path, Value::from_pairs(self.variables.iter().cloned()));

@@ -19,6 +19,10 @@ pub(crate) use samples::samples;
 
 use crate::Target;
 
+/// The most trips that one invocation makes through all of its loops together. Mesa's llvmpipe
+/// silently leaves every loop after 65,535, so longer work is split among workgroups on every device.
+const MOST_TRIPS: u64 = 60_000;
+
 /// What is assumed of a device that doesn't count its compute units.
 const DEFAULT_UNITS: u32 = 64;
 

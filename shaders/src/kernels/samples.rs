@@ -29,6 +29,9 @@ fn products() -> Vec<OpSpec> {
         matmul(DType::F32, [4095; 3], [false, false]),
         matmul(DType::F32, [1024; 3], [false, false]),
         matmul(DType::F32, [64, 4096, 4096], [false, false]),
+        matmul(DType::F32, [2048, 2048, 16_384], [false, false]),
+        matmul(DType::F32, [16, 16, 1 << 20], [true, false]),
+        matmul(DType::F32, [8, 16_384, 16_384], [false, false]),
         matmul(DType::F16, [640, 640, 64], [true, false]),
         matmul(DType::F16, [68, 72, 4096], [false, true]),
         matmul(DType::BF16, [31, 33, 1001], [false, true]),
@@ -72,6 +75,7 @@ fn attention() -> Vec<OpSpec> {
         (DType::F32, [1, 1024, 64], None),
         (DType::F32, [1024, 1024, 64], None),
         (DType::F16, [1, 4096, 128], Some(DType::Bool)),
+        (DType::F16, [64, 100_000, 128], Some(DType::Bool)),
         (DType::BF16, [100, 100, 127], Some(DType::BF16)),
     ];
     let op = |(dtype, [m, n, d], mask): (DType, [usize; 3], Option<DType>)| {
@@ -85,7 +89,9 @@ fn attention() -> Vec<OpSpec> {
         op.attrs.extend(mask.map(|_| ("mask".into(), Attr::Input(4))));
         op
     };
-    cases.map(op).into()
+    let x = dense(DType::F32, &[16, 2048, 64]);
+    let plain = OpSpec::new("attention", vec![x.clone(); 3], vec![x]);
+    cases.map(op).into_iter().chain([plain.with("scale", Attr::Float(0.125))]).collect()
 }
 
 fn eigh() -> Vec<OpSpec> {

@@ -27,6 +27,7 @@ const TEMPLATES: &[(&str, &str)] = files![
     "attention/scores.wgsl",
     "attention/single.wgsl",
     "attention/tiled.wgsl",
+    "compensated.wgsl",
     "eigh/jacobi.wgsl",
     "input.wgsl",
     "matmul/add_parts.wgsl",
@@ -42,6 +43,7 @@ const TEMPLATES: &[(&str, &str)] = files![
     "rows/clustered.wgsl",
     "rows/held.wgsl",
     "rows/layer_norm.wgsl",
+    "rows/norm.wgsl",
     "rows/part.wgsl",
     "rows/rms_norm.wgsl",
     "rows/softmax.wgsl",
@@ -104,7 +106,7 @@ mod tests {
 
     #[test]
     fn an_undefined_name_is_an_error() {
-        assert!(render("rows/chunk.wgsl", context!(VECTORS => 4)).is_ok());
+        assert!(render("rows/chunk.wgsl", context!(VECTORS => 4, centered => false)).is_ok());
         assert!(render("rows/chunk.wgsl", context!()).is_err());
     }
 }

@@ -1,5 +1,5 @@
-// A vector is four elements along one axis that an invocation handles together. A packed vector is four
-// neighbours, moved by one aligned access. Where the layout forbids that, its elements are spread
+// A vector is four elements along one axis that an invocation handles together. A packed vector is
+// four neighbours, moved by one aligned access. Where the layout forbids that, its elements are spread
 // out, so that neighbouring invocations still touch neighbouring elements.
 
 const LANES = vec4(0u, 1u, 2u, 3u);
@@ -33,6 +33,10 @@ fn before(indices: vec4<u32>, end: u32, is_packed: bool) -> vec4<bool> {
 
 fn or_zero(vector: vec4<f32>, live: vec4<bool>) -> vec4<f32> {
     return select(vec4(0.0), vector, live);
+}
+
+fn is_finite(vector: vec4<f32>) -> vec4<bool> {
+    return (bitcast<vec4<u32>>(vector) & vec4(0x7fffffffu)) < vec4(0x7f800000u);
 }
 
 fn horizontal_sum(vector: vec4<f32>) -> f32 {

@@ -12,14 +12,16 @@
 use registry_core::{DeviceError, Faults, OpSpec, UpdateMode};
 
 use super::indirect::{DESTINATION, Rule, SOURCE, indices_along, sum_bits};
-use crate::codegen::{Builder, ELEMENT_WORK, THREADS, Walk, bits_type, emit};
+use crate::codegen::{Builder, ELEMENT_WORK, THREADS, Walk, bits_type, emit, from_bits, to_bits};
 use crate::recorder::Recorder;
 use crate::space::{Space, View};
 use crate::{Binding, Resource};
 
 const ENTRIES: usize = 1;
-/// The most entries sorted together. More go in batches, so that time grows in proportion.
-const BATCH: u64 = 1 << 20;
+/// Entries are sorted in batches, so that time grows in proportion. Each batch rounds its target a
+/// few times, so the batches grow from the first size to the second to keep their number down.
+const BATCH_SIZES: [u64; 2] = [1 << 20, 1 << 24];
+const FEW_BATCHES: u64 = 16;
 /// Entries that a workgroup sorts in its own memory.
 const TILE: u64 = 2 * THREADS;
 /// The most entries that one invocation sums.
@@ -45,7 +47,10 @@ pub(super) fn plan(
     space.move_axis(axis + 1, ENTRIES);
     space.coalesce(ENTRIES + 1..space.rank());
 
-    let batch = BATCH.min(1 << (target.window_bytes() / ENTRY_BYTES).ilog2());
+    let wanted = (space.shape[ENTRIES] / FEW_BATCHES).next_power_of_two();
+    let batch = wanted
+        .clamp(BATCH_SIZES[0], BATCH_SIZES[1])
+        .min(1 << (target.window_bytes() / ENTRY_BYTES).ilog2());
     let cut = |space: &Space| {
         let walked = ENTRIES..space.rank();
         if space.shape[ENTRIES] > batch {
@@ -176,6 +181,9 @@ fn add(recorder: &mut Recorder<'_>, space: &Space, sorted: Binding) -> Result<()
         let width = columns.end(&mut builder);
         emit!(builder, "let end = min((entry / {BLOCK}u + 1u) * {BLOCK}u, p.count);");
         emit!(builder, "var total = {};", output.zero());
+        if dtype.is_float() {
+            emit!(builder, "var rest = {};", from_bits(dtype, "total"));
+        }
         emit!(builder, "for (var at = entry; at < end && key_of(at) == key; at++) {{");
         let term = if let Some(carried) = carried {
             builder.bind("carried", kind, carried, false);
@@ -186,7 +194,14 @@ fn add(recorder: &mut Recorder<'_>, space: &Space, sorted: Binding) -> Result<()
             let base = format!("{} + entries[at].x * {stride}", values.origin);
             cursor.load(&mut builder, &values, &base).remove(0)
         };
-        emit!(builder, "total = select({}, {term}, at == entry);", sum_bits(dtype, "total", &term));
+        let mut sum = sum_bits(dtype, "total", &term);
+        if dtype.is_float() {
+            let [total, term] = ["total", &term].map(|bits| from_bits(dtype, bits));
+            emit!(builder, "let next = add_compensated_{dtype}(vec2({total}, rest), {term});");
+            emit!(builder, "rest = next.y;");
+            sum = to_bits(dtype, "next.x");
+        }
+        emit!(builder, "total = select({sum}, {term}, at == entry);");
         emit!(builder, "}}");
         emit!(builder, "if continues {{");
         emit!(builder, "carries[entry / {BLOCK}u * {width} + column] = total; return; }}");

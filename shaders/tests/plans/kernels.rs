@@ -59,7 +59,10 @@ fn each_op_of_a_decoding_step_is_one_launch() {
 
 #[test]
 fn attention_stores_no_scores() {
-    assert!(planned(&attention(100_000, 100_000)).scratch.is_empty());
+    assert!(planned(&attention(60_000, 60_000)).scratch.is_empty());
+    // Longer sequences are split, and each part has an output of its own.
+    let scratch: u64 = planned(&attention(100_000, 100_000)).scratch.iter().sum();
+    assert!(scratch < 3 * 4 * 12 * 100_000 * 64, "{scratch}");
     let scratch: u64 = planned(&attention(1, 4_000_000)).scratch.iter().sum();
     assert!(scratch < 1 << 20, "{scratch}");
 }

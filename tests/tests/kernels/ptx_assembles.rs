@@ -7,6 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use registry_core::expr::{Binary, Expr, Node};
+use registry_core::{DType, OpSpec, OperandSpec, Primitive};
 use registry_shaders::{Target, plan, samples};
 use registry_tests::{dependency, repository};
 use registry_wgsl_ptx::{Options, translate};
@@ -72,6 +74,22 @@ fn each_architecture_accepts_its_isa_version() {
     }
     let large_uniform = include_str!("../../wgsl/layout.wgsl");
     assert_eq!(assemble(&folder, "layout", large_uniform, 75, false), LocalMemory::default());
+}
+
+/// `ptxas` may contract a product and a sum into an `fma` only if they name no rounding.
+#[test]
+fn our_kernels_round_each_product_and_sum_on_its_own() {
+    let nodes = [0, 1].map(Node::Input).into_iter();
+    let nodes = nodes.chain([Node::Binary(Binary::Mul, 0, 0), Node::Binary(Binary::Sub, 2, 1)]);
+    let map = Primitive::Map { expr: Expr { nodes: nodes.collect() } };
+    let x = OperandSpec::contiguous(DType::F32, &[64]);
+    let op = OpSpec::of_primitive(map, vec![x.clone(); 2], x);
+    let launches = plan(&op, &Target::cuda(90, 132)).unwrap().launches;
+    let options = Options { entry: None, sm: 90, trusted: true };
+    let ptx = translate(&launches[0].source.wgsl, &options).unwrap().ptx;
+    for name in ["mul", "sub"] {
+        assert!(ptx.contains(&format!("{name}.rn.f32")) && !ptx.contains(&format!("{name}.f32")));
+    }
 }
 
 /// Every source is assembled for sm_90, and each op also for the oldest or the newest architecture.

@@ -4,7 +4,7 @@ use registry_core::{DType, DeviceError, OpSpec};
 
 use super::floats::{Floats, bind_items, packs};
 use super::kernel::Kernel;
-use super::{compute_units, spec, threads_up_to};
+use super::{MOST_TRIPS, compute_units, spec, threads_up_to};
 use crate::codegen::{ELEMENT_WORK, THREADS, declare_segmented_reduction};
 use crate::recorder::Recorder;
 use crate::space::{Space, View};
@@ -39,12 +39,12 @@ pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), Devic
     space.move_axis(axis, kept.len());
     let axis = space.coalesce(0..kept.len());
     for space in spec::windows(op, space, axis..axis + 1, recorder.target)? {
-        search(recorder, &space)?;
+        search(recorder, op, &space)?;
     }
     Ok(())
 }
 
-fn search(recorder: &mut Recorder<'_>, space: &Space) -> Result<(), DeviceError> {
+fn search(recorder: &mut Recorder<'_>, op: &OpSpec, space: &Space) -> Result<(), DeviceError> {
     let (target, axis) = (recorder.target, space.rank() - 1);
     let (rows, length) = (space.count(0..axis), space.shape[axis]);
     let step = |axis: usize| space.views[X].strides[axis].unsigned_abs();
@@ -59,8 +59,12 @@ fn search(recorder: &mut Recorder<'_>, space: &Space) -> Result<(), DeviceError>
     let most_parts = filling.min(target.window_bytes() / (rows * CANDIDATE_BYTES)).max(1);
     let part_length =
         length.div_ceil(most_parts).next_multiple_of(chunk).max(LEAST_PART_TRIPS * chunk);
+    let part_length = part_length.min(MOST_TRIPS * chunk);
     let parts = length.div_ceil(part_length);
     let size = rows * parts * CANDIDATE_BYTES;
+    if parts > 1 && size > target.window_bytes() {
+        return spec::decline(op, "this many long rows");
+    }
     let scratch = (parts > 1).then(|| recorder.scratch(size));
     let candidates = scratch.map(|resource| Binding { resource, offset: 0, size });
 

@@ -12,14 +12,14 @@ fn run(group: u32, thread: u32) {
     for (var part = 0u; part < p.parts; part++) {
         top = max(top, part_weights[query * p.parts + part].x);
     }
-    var weight = 0.0;
-    var sum = vec4(0.0);
+    var weight = Sum();
+    var sum = Sum();
     for (var part = 0u; part < p.parts; part++) {
         let own = part_weights[query * p.parts + part];
         let share = own.y * decay(own.x, top);
         let mean = means_load(means_start(query) + part * p.e, confine(columns, p.e, PACKED));
-        weight += share;
-        sum = fma(mean, vec4(share), sum);
+        weight = carry(weight.total, weight.rest + share);
+        sum = carry(sum.total, fma(mean, vec4(share), sum.rest));
     }
-    out_put(out_start(query), columns, weighted_mean(sum, weight), p.e);
+    out_put(out_start(query), columns, weighted_mean(sum.total, weight.total.x), p.e);
 }

@@ -1,8 +1,10 @@
 //! `attention`, over the space `[heads.., m, n, d, e]`.
 //!
-//! Scores are never stored. Each query keeps its greatest score so far, and the sums of its weights
-//! and weighted values, which are rescaled whenever that score grows.
+//! This is flash attention: scores are never stored. Each query keeps its greatest score so far, and
+//! the sums of its weights and weighted values, which are rescaled whenever that score grows (online
+//! softmax). A key that is hidden from a query adds nothing to it, even if it or its value is NaN.
 
+mod parts;
 mod single;
 mod tiled;
 
@@ -11,9 +13,9 @@ use registry_core::{Attr, DType, DeviceError, Faults, OpSpec, OperandSpec};
 use super::floats::{Floats, bind_items};
 use super::kernel::Kernel;
 use super::spec;
-use crate::Resource;
 use crate::recorder::Recorder;
 use crate::space::{Space, View};
+use crate::{Resource, Target};
 
 const Q: usize = 0;
 const K: usize = 1;
@@ -22,6 +24,9 @@ const OUT: usize = 3;
 /// Counts the queries, so that a window knows where it starts.
 const QUERY: usize = 4;
 const MASK: usize = 5;
+
+/// Wider keys are left to `matmul`, which splits long sums.
+const MOST_KEY_WIDTH: u64 = 4096;
 
 /// A part of the op whose operands can be bound.
 #[derive(Clone)]
@@ -48,13 +53,26 @@ pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), Devic
     let space = space_of(op)?;
     let m_axis = space.rank() - 4;
     let causal_queries = op.flag("causal").then_some(space.shape[m_axis]);
-    for space in spec::windows(op, space, m_axis + 1..m_axis + 3, recorder.target)? {
-        let attention =
-            Attention { space, scale: scale as f32, causal_queries, kv_len: kv_len.clone() };
-        match tiled::depth_for(&attention, recorder.target) {
-            Some(depth) => tiled::plan(recorder, &attention, depth)?,
-            None => single::plan(recorder, attention)?,
-        }
+    if space.shape[m_axis + 2] > MOST_KEY_WIDTH {
+        return spec::decline(op, &format!("keys of more than {MOST_KEY_WIDTH} elements"));
+    }
+    let target = recorder.target;
+    let over =
+        |space| Attention { space, scale: scale as f32, causal_queries, kv_len: kv_len.clone() };
+    let fits =
+        |attention: &Attention| attention.least_parts(target) <= parts::most(attention, target);
+    for space in spec::windows(op, space, m_axis + 1..m_axis + 3, target)? {
+        space.for_each_window(
+            |space| space.outermost(0..m_axis + 1).filter(|_| !fits(&over(space.clone()))),
+            |space| {
+                let attention = over(space);
+                match tiled::depth_for(&attention, target) {
+                    _ if !fits(&attention) => spec::decline(op, "this many keys"),
+                    Some(depth) => tiled::plan(recorder, &attention, depth),
+                    None => single::plan(recorder, &attention),
+                }
+            },
+        )?;
     }
     Ok(())
 }
@@ -129,56 +147,43 @@ impl Attention {
         Floats { space: &self.space, view, leading: self.axes()[0], axis, packed }
     }
 
+    /// The dtype of the mask, if there is one.
+    fn mask(&self) -> Option<DType> {
+        self.space.views.get(MASK).map(|mask| mask.dtype)
+    }
+
+    /// The fewest parts into which the keys can be split, given how many a workgroup may take.
+    fn least_parts(&self, target: &Target) -> u64 {
+        let most_keys = match tiled::depth_for(self, target) {
+            Some(_) => tiled::most_keys(self),
+            None => single::most_keys(self, target),
+        };
+        self.sizes()[1].div_ceil(most_keys.min(parts::MOST_KEYS))
+    }
+
     /// Declares the sizes, and all that `scores.wgsl` has and needs.
     fn declare(&self, kernel: &mut Kernel<'_>) {
-        let [m, n, d, e] = self.sizes();
+        let ([m_axis, n_axis, ..], [m, n, d, e]) = (self.axes(), self.sizes());
         kernel.params([("m", m), ("n", n), ("d", d), ("e", e)]);
         let first_query = self.space.views[QUERY].offset as u64;
         let remaining = self.causal_queries.map_or(0, |queries| queries - first_query);
         kernel.params([("causal_queries", remaining), ("scale", self.scale.to_bits().into())]);
-        self.declare_mask(kernel);
-        self.declare_length(kernel);
-        kernel.include("attention/scores.wgsl");
-    }
 
-    fn declare_mask(&self, kernel: &mut Kernel<'_>) {
-        let [m_axis, n_axis, ..] = self.axes();
-        let vector = "mask_load(mask_start(head) + query * p.mask_row, keys)";
-        let masked = match self.space.views.get(MASK).map(|mask| mask.dtype) {
-            None => "scores".into(),
-            Some(DType::Bool) => format!("hide(scores, {vector} != vec4(0.0))"),
-            Some(_) => format!("opaque_vector(scores + {vector})"),
-        };
-        if self.space.views.len() > MASK {
+        if self.mask().is_some() {
             let mask = self.floats(MASK, n_axis, false);
             mask.input(kernel, "mask");
             mask.stride(kernel, "mask_row", m_axis);
         }
-        kernel.builder.declare(format_args!(
-            "fn masked(scores: vec4<f32>, head: u32, query: u32, keys: vec4<u32>) -> vec4<f32> {{
-    return {masked};
-}}"
-        ));
-    }
-
-    fn declare_length(&self, kernel: &mut Kernel<'_>) {
-        let Some(view) = &self.kv_len else {
-            return kernel.builder.declare("fn key_count() -> u32 { return p.n; }");
-        };
-        let item = if view.dtype == DType::I64 { "vec2<u32>" } else { "u32" };
-        let words = if view.dtype == DType::I64 { "given" } else { "vec2(given, 0u)" };
-        let alone = Space { shape: Vec::new(), views: vec![view.clone()] };
-        bind_items(kernel, "kv_len", item, (&alone, 0, 0), false);
-        kernel.builder.bind_faults();
-        // A negative length is a large unsigned one.
-        kernel.builder.declare(format_args!(
-            "fn key_count() -> u32 {{
-    let given = kv_len_data[kv_len_start(0u)];
-    let words = {words};
-    if words.x > p.n || words.y != 0u {{ raise({}u); }}
-    return min(words.x, p.n);
-}}",
-            Faults::INDEX_OUT_OF_RANGE.0
-        ));
+        if let Some(view) = &self.kv_len {
+            let item = if view.dtype == DType::I64 { "vec2<u32>" } else { "u32" };
+            let alone = Space { shape: Vec::new(), views: vec![view.clone()] };
+            bind_items(kernel, "kv_len", item, (&alone, 0, 0), false);
+            kernel.builder.bind_faults();
+            kernel.constant("INDEX_OUT_OF_RANGE", Faults::INDEX_OUT_OF_RANGE.0.into());
+        }
+        kernel.define("mask", self.mask().map(DType::name));
+        kernel.define("kv_len", self.kv_len.as_ref().map(|view| view.dtype.name()));
+        kernel.include("attention/scores.wgsl");
+        kernel.include("attention/mean.wgsl");
     }
 }

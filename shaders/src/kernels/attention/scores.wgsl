@@ -1,5 +1,20 @@
 // What both attention kernels do with scores.
 
+// The number of keys in use.
+fn key_count() -> u32 {
+    #if kv_len
+        let given = kv_len_data[kv_len_start(0u)];
+        let words = {{"given" if kv_len == "i64" else "vec2(given, 0u)"}};
+        // A negative length is a large unsigned one.
+        if words.x > p.n || words.y != 0u {
+            raise(INDEX_OUT_OF_RANGE);
+        }
+        return min(words.x, p.n);
+    #else
+        return p.n;
+    #endif
+}
+
 // How many of the first `keys` keys a query sees. `p.causal_queries` counts the queries from this
 // launch's first to the op's last, and is zero if the op isn't causal.
 fn visible_keys(query: u32, keys: u32) -> u32 {
@@ -7,12 +22,24 @@ fn visible_keys(query: u32, keys: u32) -> u32 {
     return keys - min(later_queries, keys);
 }
 
-fn hide(scores: vec4<f32>, seen: vec4<bool>) -> vec4<f32> {
-    return select(vec4(-infinity_f32()), scores, seen);
+struct Scores {
+    // Minus infinity for a hidden key, whatever the key holds.
+    values: vec4<f32>,
+    seen: vec4<bool>,
 }
 
 // The scores of a query's dot products with four keys. It sees none from `end` on.
-fn scores_of(dots: vec4<f32>, head: u32, query: u32, keys: vec4<u32>, end: u32) -> vec4<f32> {
-    let scores = masked(dots * bitcast<f32>(p.scale), head, query, confine(keys, p.n, false));
-    return hide(scores, keys < vec4(end));
+fn scores_of(dots: vec4<f32>, head: u32, query: u32, keys: vec4<u32>, end: u32) -> Scores {
+    var values = dots * bitcast<f32>(p.scale);
+    var seen = keys < vec4(end);
+    #if mask
+        let mask = mask_load(mask_start(head) + query * p.mask_row, confine(keys, p.n, false));
+        #if mask == "bool"
+            seen &= mask != vec4(0.0);
+        #else
+            seen &= bitcast<vec4<u32>>(mask) != vec4(0xff800000u);
+            values = opaque_vector(values + mask);
+        #endif
+    #endif
+    return Scores(select(vec4(-infinity_f32()), values, seen), seen);
 }

@@ -1,5 +1,5 @@
-// One query, one part of its keys, and one slice of the output, `SEGMENT_SIZE` vectors wide. Each segment takes
-// four keys at a time and keeps its own sums, so the segments meet only at the end.
+// One query, one part of its keys, and one slice of the output, `SEGMENT_SIZE` vectors wide. Each
+// segment takes four keys at a time and keeps its own sums, so the segments meet only at the end.
 
 const SEGMENTS = THREADS / SEGMENT_SIZE;
 
@@ -41,6 +41,10 @@ fn run(group: u32, thread: u32) {
     var top = LOWEST;
     var weight = 0.0;
     var sum = vec4(0.0);
+    #if compensated
+        var all_weights = Sum();
+        var all_values = Sum();
+    #endif
     for (var first = part * part_length; first < end; first += 4u * SEGMENTS) {
         let keys = first + vector_indices(0u, thread / SEGMENT_SIZE, SEGMENTS, false);
         let safe_keys = confine(keys, end, false);
@@ -51,15 +55,23 @@ fn run(group: u32, thread: u32) {
         let dots = dot_products(q_at, k_at + safe_keys * p.k_row, thread);
         let scores = scores_of(dots, head, query, keys, end);
 
-        let new_top = max(top, horizontal_max(scores));
-        let weights = decay_vector(scores, vec4(new_top));
+        let new_top = max(top, horizontal_max(scores.values));
+        let weights = decay_vector(scores.values, vec4(new_top));
         let shrink = decay(top, new_top);
         top = new_top;
-        weight = fma(weight, shrink, horizontal_sum(weights));
-        sum *= shrink;
+        var terms = vec4(0.0);
         #filter unroll("lane", 4)
-            sum = select(sum, fma(vec4(weights[lane]), values[lane], sum), keys[lane] < end);
+            terms = select(terms, fma(vec4(weights[lane]), values[lane], terms), scores.seen[lane]);
         #endfilter
+        #if compensated
+            all_weights = scale_and_add(all_weights, vec4(shrink), weights);
+            all_values = scale_and_add(all_values, vec4(shrink), terms);
+            weight = horizontal_sum(all_weights.total);
+            sum = all_values.total;
+        #else
+            weight = fma(weight, shrink, horizontal_sum(weights));
+            sum = fma(sum, vec4(shrink), terms);
+        #endif
     }
 
     if thread % SEGMENT_SIZE == 0u {
@@ -82,7 +94,9 @@ fn run(group: u32, thread: u32) {
     }
     let start = out_start(head) + query * p.out_row + part * p.out_part;
     out_put(start, columns, weighted_mean(sum, weight), p.e);
-    if thread == 0u && slice == 0u {
-        note_part(item * p.parts + part, vec2(top, weight));
-    }
+    #if split
+        if thread == 0u && slice == 0u {
+            part_weights[item * p.parts + part] = vec2(top, weight);
+        }
+    #endif
 }

@@ -2,9 +2,11 @@
 
 use registry_core::DeviceError;
 
-use super::{Attention, K, OUT, Q, V};
+use super::parts::Parts;
+use super::{Attention, K, Q, V};
 use crate::Target;
 use crate::codegen::{ELEMENT_WORK, declare_segmented_reduction};
+use crate::kernels::MOST_TRIPS;
 use crate::kernels::floats::packs;
 use crate::kernels::kernel::Kernel;
 use crate::recorder::Recorder;
@@ -17,15 +19,28 @@ const DEPTHS: [u64; 2] = [32, 16];
 /// of which computes the scores again.
 const MOST_VALUE_VECTORS: u64 = 2;
 
+/// Up to this many keys, a second launch would cost more than splitting them gains.
+const MOST_UNSPLIT_KEYS: u64 = 4096;
+/// With more keys than this, the sums of their blocks are added with compensation.
+const MOST_PLAIN_KEYS: u64 = 2048;
+
 /// The queries in a tile and the keys in a block, and the workgroup size. `tiled.wgsl` fixes both.
 const SIDE: u64 = 64;
 const THREADS: u64 = 128;
 
 /// The depth to use, if this kernel suits.
 pub(super) fn depth_for(attention: &Attention, target: &Target) -> Option<u64> {
-    let bytes = |depth: u64| 16 * ((2 * depth + SIDE) * (SIDE / 4 + 1) + 2 * THREADS);
+    let bytes = |depth: u64| 16 * ((2 * depth + SIDE) * (SIDE / 4 + 1) + 2 * THREADS + 1);
     let depth = DEPTHS.into_iter().find(|&depth| bytes(depth) <= target.workgroup_bytes.into());
     depth.filter(|_| attention.sizes()[0] >= LEAST_QUERIES)
+}
+
+/// The most keys that a workgroup can take within the limit on its loops.
+pub(super) fn most_keys(attention: &Attention) -> u64 {
+    // Under a mask any block may need `add_non_finite_values`. Otherwise two at most do.
+    let non_finite = if attention.mask().is_some() { SIDE } else { 0 };
+    let block_trips = attention.sizes()[2] / 4 + 40 + non_finite;
+    MOST_TRIPS / block_trips * SIDE
 }
 
 pub(super) fn plan(
@@ -37,6 +52,8 @@ pub(super) fn plan(
     let value_vectors = e.div_ceil(SIDE).min(MOST_VALUE_VECTORS);
     let (tiles, slices) = (m.div_ceil(SIDE), e.div_ceil(SIDE * value_vectors));
     let packed = packs(&attention.space, V, e_axis);
+    let groups = attention.heads() * tiles * slices;
+    let parts = Parts::new(recorder, attention, groups, MOST_UNSPLIT_KEYS);
 
     let mut kernel = Kernel::new("attention_tiled", THREADS, recorder.target);
     let inputs = [
@@ -48,9 +65,7 @@ pub(super) fn plan(
         floats.input(&mut kernel, name);
         floats.stride(&mut kernel, stride, axis);
     }
-    let out = attention.floats(OUT, e_axis, packed && packs(&attention.space, OUT, e_axis));
-    out.output(&mut kernel, "out");
-    out.stride(&mut kernel, "out_row", m_axis);
+    parts.declare(&mut kernel, packed);
 
     attention.declare(&mut kernel);
     kernel.flag("VALUES_PACKED", packed);
@@ -61,8 +76,10 @@ pub(super) fn plan(
     kernel.params([("heads", attention.heads()), ("tiles", tiles), ("slices", slices)]);
     declare_segmented_reduction(&mut kernel.builder, "segment_max", "vec4<f32>", "max");
     declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
-    kernel.include("attention/mean.wgsl");
+    kernel.define("hiding", attention.mask().is_some() || attention.causal_queries.is_some());
+    kernel.compensate(n > MOST_PLAIN_KEYS);
     kernel.include("attention/tiled.wgsl");
-    let work = SIDE * n * (d + SIDE * value_vectors + ELEMENT_WORK);
-    kernel.launch(recorder, attention.heads() * tiles * slices, work)
+    let work = SIDE * n.div_ceil(parts.count) * (d + SIDE * value_vectors + ELEMENT_WORK);
+    kernel.launch(recorder, groups * parts.count, work)?;
+    parts.merge(recorder)
 }

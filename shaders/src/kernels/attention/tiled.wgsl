@@ -13,12 +13,24 @@ var<workgroup> panels: array<vec4<f32>, 2u * KEY_PANEL>;
 // For each key of the block, its weight for each query.
 var<workgroup> block_weights: array<vec4<f32>, SIDE * PITCH>;
 
-// By query, the four keys' dot products and then their scores.
+#if hiding
+// One more than the last block that `add_values` left unfinished.
+var<workgroup> unfinished_block: atomic<u32>;
+#endif
+
+// By query: the four keys' dot products and then their scores, the weighted values of this block,
+// and those of all earlier blocks. Adding a block at a time keeps every sequence of additions short.
 var<private> scores: array<vec4<f32>, 8>;
 var<private> sums: array<array<vec4<f32>, VALUE_VECTORS>, 8>;
-// By vector of queries. The weights are those of this invocation's keys alone.
+var<private> totals: array<array<vec4<f32>, VALUE_VECTORS>, 8>;
+// By vector of queries: the greatest scores, what this block scales earlier sums by, and the sums of
+// the weights of this invocation's keys.
 var<private> tops: array<vec4<f32>, 2>;
+var<private> shrinks: array<vec4<f32>, 2>;
 var<private> weights: array<vec4<f32>, 2>;
+#if compensated
+var<private> weight_rests: array<vec4<f32>, 2>;
+#endif
 
 struct Place {
     thread: u32,
@@ -66,7 +78,7 @@ fn multiply_keys(at: Place, block: u32, end: u32) {
     }
 }
 
-// Turns the dot products into weights, and rescales the sums to the new greatest scores.
+// Turns the dot products into weights, relative to the new greatest scores.
 fn weigh(at: Place, block: u32, key_total: u32) {
     let keys = spread(block, at.column);
     #filter unroll("i", 2)
@@ -74,40 +86,76 @@ fn weigh(at: Place, block: u32, key_total: u32) {
         var top = tops[i];
         #filter unroll("lane", 4)
             let end = visible_keys(queries[lane], key_total);
-            scores[4u * i + lane] = scores_of(scores[4u * i + lane], at.head, queries[lane], keys, end);
+            let dots = scores[4u * i + lane];
+            scores[4u * i + lane] = scores_of(dots, at.head, queries[lane], keys, end).values;
             top[lane] = max(top[lane], horizontal_max(scores[4u * i + lane]));
         #endfilter
         top = segment_max(top, at.thread, 2u, 32u);
-        let shrink = decay_vector(tops[i], top);
+        shrinks[i] = decay_vector(tops[i], top);
         tops[i] = top;
-        weights[i] *= shrink;
-        #filter unroll("lane", 4)
-            #filter unroll("j", VALUE_VECTORS)
-                sums[4u * i + lane][j] *= shrink[lane];
-            #endfilter
-        #endfilter
+        var added = vec4(0.0);
         #filter unroll("key", 4)
             var by_query: vec4<f32>;
             #filter unroll("lane", 4)
                 by_query[lane] = decay(scores[4u * i + lane][key], top[lane]);
             #endfilter
-            weights[i] += by_query;
+            added = select(added + by_query, by_query, key == 0u);
             block_weights[(at.column + key * WIDTH) * PITCH + at.row + i] = by_query;
         #endfilter
+        #if compensated
+            let sum = scale_and_add(Sum(weights[i], weight_rests[i]), shrinks[i], added);
+            weights[i] = sum.total;
+            weight_rests[i] = sum.rest;
+        #else
+            weights[i] = fma(weights[i], shrinks[i], added);
+        #endif
     #endfilter
 }
 
-fn add_values(at: Place, block: u32, end: u32) {
+fn value_columns(at: Place, j: u32) -> vec4<u32> {
+    return vector_indices(at.slice, at.column + j * WIDTH, VALUE_WIDTH, VALUES_PACKED);
+}
+
+// Sums the block's weighted values. A hidden key has a weight of zero, which would not cancel NaN or
+// infinity. So if the block `may_hide` a key from a query, those are left to `add_non_finite_values`.
+fn add_values(at: Place, block: u32, end: u32, may_hide: bool) {
+    #filter unroll("query", 8)
+        #filter unroll("j", VALUE_VECTORS)
+            #if compensated
+                sums[query][j] *= shrinks[query / 4u][query % 4u];
+            #else
+                sums[query][j] = vec4(0.0);
+            #endif
+        #endfilter
+    #endfilter
     let own = at.thread % VALUE_WIDTH;
     let columns = vector_indices(at.slice, own, VALUE_WIDTH, VALUES_PACKED);
     let count = min(SIDE, end - block * SIDE);
     for (var first = 0u; first < count; first += DEPTH) {
+        var loaded: array<vec4<f32>, VALUE_LOADS>;
         #filter unroll("turn", VALUE_LOADS)
             let row = at.thread / VALUE_WIDTH + turn * (THREADS / VALUE_WIDTH);
             let key = block * SIDE + first + row;
             let v_at = v_start(at.head) + min(key, end - 1u) * p.v_row;
             let v = v_load(v_at, confine(columns, p.e, VALUES_PACKED));
-            panels[row * VALUE_WIDTH + own] = or_zero(v, vec4(key < end));
+            loaded[turn] = or_zero(v, vec4(key < end));
+        #endfilter
+        #if hiding
+            if may_hide {
+                var finite = vec4(true);
+                #filter unroll("turn", VALUE_LOADS)
+                    finite &= is_finite(loaded[turn]);
+                #endfilter
+                if !all(finite) {
+                    atomicStore(&unfinished_block, block + 1u);
+                    #filter unroll("turn", VALUE_LOADS)
+                        loaded[turn] = or_zero(loaded[turn], is_finite(loaded[turn]));
+                    #endfilter
+                }
+            }
+        #endif
+        #filter unroll("turn", VALUE_LOADS)
+            panels[at.thread + turn * THREADS] = loaded[turn];
         #endfilter
         workgroupBarrier();
         for (var eight = 0u; eight < min(DEPTH, count - first); eight += 8u) {
@@ -127,20 +175,85 @@ fn add_values(at: Place, block: u32, end: u32) {
     }
 }
 
+#if hiding
+// Adds each NaN or infinity among the block's values to the queries that see its key.
+fn add_non_finite_values(at: Place, block: u32, end: u32, key_total: u32) {
+    for (var key = block * SIDE; key < min(end, (block + 1u) * SIDE); key++) {
+        var values: array<vec4<f32>, VALUE_VECTORS>;
+        var finite = vec4(true);
+        #filter unroll("j", VALUE_VECTORS)
+            let columns = confine(value_columns(at, j), p.e, VALUES_PACKED);
+            values[j] = v_load(v_start(at.head) + key * p.v_row, columns);
+            finite &= is_finite(values[j]);
+        #endfilter
+        if all(finite) {
+            continue;
+        }
+        #filter unroll("i", 2)
+            let queries = confine(spread(at.tile, at.row + i), p.m, false);
+            let weight = block_weights[key % SIDE * PITCH + at.row + i];
+            #filter unroll("lane", 4)
+                let visible = visible_keys(queries[lane], key_total);
+                if scores_of(vec4(0.0), at.head, queries[lane], vec4(key), visible).seen.x {
+                    #filter unroll("j", VALUE_VECTORS)
+                        totals[4u * i + lane][j] += or_zero(weight[lane] * values[j], !is_finite(values[j]));
+                    #endfilter
+                }
+            #endfilter
+        #endfilter
+    }
+}
+#endif
+
+fn add_block_to_totals() {
+    #filter unroll("query", 8)
+        let shrink = vec4(shrinks[query / 4u][query % 4u]);
+        #filter unroll("j", VALUE_VECTORS)
+            #if compensated
+                let sum = carry(totals[query][j] * shrink, sums[query][j]);
+                totals[query][j] = sum.total;
+                sums[query][j] = sum.rest;
+            #else
+                totals[query][j] = fma(totals[query][j], shrink, sums[query][j]);
+            #endif
+        #endfilter
+    #endfilter
+}
+
 fn run(group: u32, thread: u32) {
+    let part = group % p.parts;
+    let slice = group / p.parts % p.slices;
+    let item = group / p.parts / p.slices;
     // Under a causal mask the last tiles have the most to do, so they start first.
-    let tile = p.tiles - 1u - group / p.slices / p.heads;
+    let tile = p.tiles - 1u - item / p.heads;
     // Alternate invocations share their queries, so that pairs read the same vector of either panel.
     let row = (thread / 32u * 2u + thread % 2u) * 2u;
-    let at = Place(thread, group / p.slices % p.heads, tile, group % p.slices, row, thread / 2u % WIDTH);
+    let at = Place(thread, item % p.heads, tile, slice, row, thread / 2u % WIDTH);
 
     let key_total = key_count();
     let end = visible_keys(min((tile + 1u) * SIDE, p.m) - 1u, key_total);
+    // The parts share out the blocks that the tile sees.
+    let blocks = (end + SIDE - 1u) / SIDE;
+    let part_blocks = (blocks + p.parts - 1u) / p.parts;
+    let end_block = min((part + 1u) * part_blocks, blocks);
     tops = array(vec4(LOWEST), vec4(LOWEST));
-    for (var block = 0u; block * SIDE < end; block++) {
+    #if hiding
+        atomicStore(&unfinished_block, 0u);
+    #endif
+    for (var block = part * part_blocks; block < end_block; block++) {
         multiply_keys(at, block, end);
         weigh(at, block, key_total);
-        add_values(at, block, end);
+        #if mask
+            add_values(at, block, end, true);
+        #else
+            add_values(at, block, end, (block + 1u) * SIDE > visible_keys(tile * SIDE, key_total));
+        #endif
+        add_block_to_totals();
+        #if hiding
+            if atomicLoad(&unfinished_block) == block + 1u {
+                add_non_finite_values(at, block, end, key_total);
+            }
+        #endif
     }
 
     #filter unroll("i", 2)
@@ -148,12 +261,17 @@ fn run(group: u32, thread: u32) {
         let weight = segment_sum(weights[i], thread, 2u, 32u);
         #filter unroll("lane", 4)
             if queries[lane] < p.m {
-                let start = out_start(at.head) + queries[lane] * p.out_row;
+                let start = out_start(at.head) + queries[lane] * p.out_row + part * p.out_part;
                 #filter unroll("j", VALUE_VECTORS)
-                    let vector = at.column + j * WIDTH;
-                    let columns = vector_indices(at.slice, vector, VALUE_WIDTH, VALUES_PACKED);
-                    out_put(start, columns, weighted_mean(sums[4u * i + lane][j], weight[lane]), p.e);
+                    let mean = weighted_mean(totals[4u * i + lane][j], weight[lane]);
+                    out_put(start, value_columns(at, j), mean, p.e);
                 #endfilter
+                #if split
+                    if at.column == 0u && slice == 0u {
+                        let query = at.head * p.m + queries[lane];
+                        part_weights[query * p.parts + part] = vec2(tops[i][lane], weight[lane]);
+                    }
+                #endif
             }
         #endfilter
     #endfilter

@@ -10,11 +10,13 @@ fn run(group: u32, thread: u32) {
 
     var sum = vec4(0.0);
     for (var first = thread / p.across; first < p.parts; first += TURNS * down) {
+        var terms = vec4(0.0);
         #filter unroll("turn", TURNS)
             let part = first + turn * down;
             let vector = partial_load(start + min(part, p.parts - 1u) * p.partial_part, safe_columns);
-            sum += or_zero(vector, vec4(part < p.parts));
+            terms += or_zero(vector, vec4(part < p.parts));
         #endfilter
+        sum += opaque_vector(terms);
     }
     sum = segment_sum(sum, thread, p.across, THREADS);
     if thread < p.across {

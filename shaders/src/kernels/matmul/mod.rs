@@ -1,7 +1,7 @@
 //! `matmul`, over the space `[batch.., m, n, k]`.
 //!
-//! Where the output alone can't occupy the device, `k` is split into parts. Each part's product goes
-//! to scratch memory, and a second launch adds them in a fixed order.
+//! Where the output alone can't occupy the device, or `k` is very long, `k` is split into parts
+//! (split-K). Each part's product goes to scratch memory, and a second launch adds them in a fixed order.
 
 mod cooperative;
 mod thin;
@@ -21,8 +21,15 @@ const A: usize = 0;
 const B: usize = 1;
 const OUT: usize = 2;
 
-/// The most parts that one invocation adds.
+/// The parts that one invocation adds in a trip.
 const PARTS_PER_THREAD: u64 = 8;
+/// The most steps of `k` in a part. It bounds a workgroup's time, and since every kernel takes at
+/// least four steps in a trip, its loops.
+const MOST_PART_LENGTH: u64 = 1 << 15;
+const _: () = assert!(MOST_PART_LENGTH / 4 < super::MOST_TRIPS);
+/// The most terms that a compensated sum adds in sequence. Even if all round the same way, they stay
+/// within the tolerance of `matmul`.
+const PLAIN_STEPS: u64 = 64;
 
 pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), DeviceError> {
     // `tf32` permits less precision, and doesn't demand it.
@@ -57,11 +64,13 @@ fn plan_in_windows(
     k_axis: usize,
 ) -> Result<(), DeviceError> {
     let target = recorder.target;
-    let long = (space.shape[k_axis] > MAX_ELEMENTS / 2).then_some(k_axis);
-    let Some(axis) = space.oversized(0..k_axis, target).or(long) else {
-        return Product { space }.plan(recorder);
+    let (k, product) = (space.shape[k_axis], Product { space });
+    let long = (k > MAX_ELEMENTS / 2).then_some(k_axis);
+    let crowded = (k.div_ceil(MOST_PART_LENGTH) > product.most_parts(target))
+        .then(|| product.space.outermost(0..k_axis).unwrap_or(k_axis));
+    let Some(axis) = product.space.oversized(0..k_axis, target).or(long).or(crowded) else {
+        return product.plan(recorder);
     };
-    let product = Product { space };
     // Cutting `k` takes room for two partial products, so the output may have to be cut first.
     let axis = match product.space.outermost(0..k_axis) {
         Some(outer) if axis == k_axis && product.most_parts(target) < 2 => outer,
@@ -95,9 +104,9 @@ struct Split {
 }
 
 impl Split {
-    /// At most `parts` parts, whose lengths are multiples of `grain`.
+    /// At most `parts` parts unless they would be too long. Their lengths are multiples of `grain`.
     fn new(k: u64, parts: u64, grain: u64) -> Self {
-        let length = k.div_ceil(parts.max(1)).next_multiple_of(grain);
+        let length = k.div_ceil(parts.max(k.div_ceil(MOST_PART_LENGTH))).next_multiple_of(grain);
         Self { parts: k.div_ceil(length), length }
     }
 }

@@ -25,6 +25,10 @@ fn run(group: u32, thread: u32) {
     let end = min((part + 1u) * p.part_length, p.k);
 
     var sums: array<vec4<f32>, ROWS>;
+    #if compensated
+        var totals: array<vec4<f32>, ROWS>;
+        var trips = 0u;
+    #endif
     var first = part * p.part_length + thread / p.across;
     // Each trip loads for the next. Were it to load for itself, a compiler could save registers by
     // waiting for one load before it began another.
@@ -40,10 +44,23 @@ fn run(group: u32, thread: u32) {
         if first < end {
             fetch(a_at, b_at, safe_columns, first, down, end);
         }
+        #if compensated
+            trips++;
+            if trips % PLAIN_TRIPS == 0u {
+                #filter unroll("row", ROWS)
+                    let sum = carry(totals[row], sums[row]);
+                    totals[row] = sum.total;
+                    sums[row] = sum.rest;
+                #endfilter
+            }
+        #endif
     }
 
     let start = out_start(batch) + part * p.out_part;
     #filter unroll("row", ROWS)
+        #if compensated
+            sums[row] += totals[row];
+        #endif
         let sum = segment_sum(sums[row], thread, p.across, THREADS);
         if thread < p.across && row < p.m {
             out_put(start + row * p.out_row, columns, sum, p.n);

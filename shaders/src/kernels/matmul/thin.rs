@@ -2,7 +2,7 @@
 
 use registry_core::DeviceError;
 
-use super::{A, B, OUT, Product, Split};
+use super::{A, B, OUT, PLAIN_STEPS, Product, Split};
 use crate::codegen::{ELEMENT_WORK, THREADS, declare_segmented_reduction};
 use crate::kernels::floats::packs;
 use crate::kernels::kernel::Kernel;
@@ -120,6 +120,8 @@ fn scaled_rows(
         kernel.constant("TURNS", turns);
         kernel.params([("across", across), ("strips", strips)]);
         declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
+        kernel.compensate(split.length > PLAIN_STEPS * threads / across);
+        kernel.constant("PLAIN_TRIPS", PLAIN_STEPS / turns);
         kernel.include("matmul/scaled_rows.wgsl");
         let work = 4 * across * split.length * (ELEMENT_WORK + rows);
         kernel.launch(recorder, groups * split.parts, work)

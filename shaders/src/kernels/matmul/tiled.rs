@@ -3,7 +3,7 @@
 use minijinja::context;
 use registry_core::{DType, DeviceError};
 
-use super::{A, B, OUT, Product, Split};
+use super::{A, B, OUT, PLAIN_STEPS, Product, Split};
 use crate::Target;
 use crate::codegen::ELEMENT_WORK;
 use crate::kernels::compute_units;
@@ -36,6 +36,13 @@ const TILES: [Tile; 4] = [
 /// for width, and a larger block would spill.
 const MODEST_SUMS: u64 = 64;
 
+/// Compensated summation doubles an invocation's sums, so the largest tile has no room for it. Every
+/// product with a longer `k` than this uses it all the same, in a smaller tile.
+const MOST_PLAIN_K: u64 = 8192;
+/// Tiles with at most `FEW_SUMS` have registers to spare, and compensate from a shorter `k`.
+const FEW_SUMS: u64 = 32;
+const MOST_PLAIN_K_OF_FEW: u64 = 1024;
+
 /// From this many steps of `k`, the largest tile is faster if it moves its elements one by one. A
 /// whole vector must lie in adjacent registers, which leaves a compiler less choice of their banks.
 const LEAST_UNPACKED_STEPS: u64 = 2048;
@@ -55,11 +62,20 @@ impl Tile {
         32 * self.warps[0] * self.warps[1]
     }
 
+    /// How many sums an invocation holds.
+    fn sums(&self) -> u64 {
+        16 * self.vectors[0] * self.vectors[1]
+    }
+
+    fn compensates(&self, k: u64) -> bool {
+        k > if self.sums() <= FEW_SUMS { MOST_PLAIN_K_OF_FEW } else { MOST_PLAIN_K }
+    }
+
     fn fits(&self, target: &Target) -> bool {
         let [rows, columns] = self.sides();
         let bytes = 2 * self.depth * (rows + columns + 8) * 4;
         let fixed_width = target.subgroup_sizes.is_some_and(|(least, most)| least == most);
-        (fixed_width || 16 * self.vectors[0] * self.vectors[1] <= MODEST_SUMS)
+        (fixed_width || self.sums() <= MODEST_SUMS)
             && bytes <= target.workgroup_bytes.into()
             && self.threads() <= target.max_invocations.into()
     }
@@ -90,6 +106,7 @@ fn choose(product: &Product, target: &Target) -> Option<(Tile, Split)> {
     let most = product.most_parts(target).min(k / LEAST_PART_LENGTH).clamp(1, MOST_PARTS);
     let counts = (1..=most).filter(|&parts| parts <= 8 || parts.is_power_of_two());
     let tiles = TILES.into_iter().filter(|tile| tile.fits(target));
+    let tiles = tiles.filter(|tile| !tile.compensates(k) || tile.sums() <= MODEST_SUMS);
     let choices = tiles
         .flat_map(|tile| counts.clone().map(move |parts| (tile, Split::new(k, parts, tile.depth))));
     let cycles = |&(tile, split): &(Tile, Split)| tile.cycles(product, split, target);
@@ -143,6 +160,8 @@ fn launch(
     product.declare(&mut kernel, split, out_packed);
     let [down, across] = tile.counts(product);
     kernel.params([("tiles_down", down), ("tiles_across", across)]);
+    kernel.compensate(tile.compensates(product.sizes()[2]) && split.length > PLAIN_STEPS);
+    kernel.constant("PLAIN_TRIPS", PLAIN_STEPS / tile.depth);
     kernel.include("matmul/tiled.wgsl");
     let [rows, columns] = tile.sides();
     let work = rows * columns * (split.length + ELEMENT_WORK);

@@ -7,6 +7,21 @@ const ACROSS = 8u;
 
 var<private> sums: array<array<vec4<f32>, B_VECTORS>, 4u * A_VECTORS>;
 
+#if compensated
+var<private> totals: array<array<vec4<f32>, B_VECTORS>, 4u * A_VECTORS>;
+
+// Moves the sums of the last few trips to the totals.
+fn carry_sums() {
+    #filter unroll("row", 4 * A_VECTORS)
+        #filter unroll("j", B_VECTORS)
+            let sum = carry(totals[row][j], sums[row][j]);
+            totals[row][j] = sum.total;
+            sums[row][j] = sum.rest;
+        #endfilter
+    #endfilter
+}
+#endif
+
 // Rows run in turn forwards and backwards, so that every product shares a factor with the one before
 // it, which the hardware then needn't read again.
 fn accumulate(a: array<vec4<f32>, A_VECTORS>, b: array<vec4<f32>, B_VECTORS>) {
@@ -67,6 +82,12 @@ fn run(group: u32, thread: u32) {
             a = next_a;
             b = next_b;
         #endfilter
+        #if compensated
+            // The last trip is one of these.
+            if left % PLAIN_TRIPS == 1u {
+                carry_sums();
+            }
+        #endif
     }
 
     let start = out_start(batch) + part * p.out_part;
@@ -76,7 +97,8 @@ fn run(group: u32, thread: u32) {
             if rows[lane] < p.m {
                 #filter unroll("j", B_VECTORS)
                     let columns = b_indices(tile_column, column_vector + j * ACROSS);
-                    out_put(start + rows[lane] * p.out_row, columns, sums[4u * i + lane][j], p.n);
+                    let sum = {{"totals" if compensated else "sums"}}[4u * i + lane][j];
+                    out_put(start + rows[lane] * p.out_row, columns, sum, p.n);
                 #endfilter
             }
         #endfilter

@@ -1,12 +1,12 @@
 // A chunk is as much of a row as a segment holds in registers. The op's template defines:
 //
-//   Summary                        what it needs to know of some elements
-//   adjust(vector, first)            a vector as it is held, given the row's first element
-//   no_summary()                   that of none
-//   summarize(chunk)               that of this invocation's `values`
-//   merge(a, b)                    that of two sets together
-//   conclude(total)                two factors, from the summary of the row
+//   Summary                          what it needs to know of some elements
+//   no_summary()                     that of none
+//   summarize(chunk)                 that of this invocation's `values`
+//   merge(a, b)                      that of two sets together
+//   conclude(total)                  the `Factors`, from the summary of the row
 //   apply(vector, columns, factors)  the output
+//   pivot_of(start)                  if `centered`, a scale and an offset for the row's elements
 
 struct Chunk {
     // The position of the row in `x`.
@@ -28,15 +28,24 @@ fn live_in(chunk: Chunk, turn: u32) -> vec4<bool> {
     return before(columns_of(chunk, turn), p.length, PACKED);
 }
 
+// Loads one of the chunk's vectors, in the form in which `values` holds it.
+fn read_vector(chunk: Chunk, turn: u32, pivot: vec2<f32>) -> vec4<f32> {
+    let vector = x_load(chunk.start, confine(columns_of(chunk, turn), p.length, PACKED));
+    #if centered
+        return opaque_vector(fma(vector, vec4(pivot.x), vec4(pivot.y)));
+    #else
+        return vector;
+    #endif
+}
+
 fn read_chunk(chunk: Chunk) {
-    let first = x_load(chunk.start, vec4(0u)).x;
+    let pivot = {{"pivot_of(chunk.start)" if centered else "vec2(0.0)"}};
     #filter unroll("turn", VECTORS)
-        let columns = confine(columns_of(chunk, turn), p.length, PACKED);
-        values[turn] = adjust(x_load(chunk.start, columns), first);
+        values[turn] = read_vector(chunk, turn, pivot);
     #endfilter
 }
 
-fn write_chunk(chunk: Chunk, start: u32, factors: vec2<f32>) {
+fn write_chunk(chunk: Chunk, start: u32, factors: Factors) {
     #filter unroll("turn", VECTORS)
         let columns = columns_of(chunk, turn);
         let vector = apply(values[turn], confine(columns, p.length, PACKED), factors);

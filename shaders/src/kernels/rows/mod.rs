@@ -1,6 +1,7 @@
 //! `softmax`, `log_softmax`, `layer_norm` and `rms_norm`, over the space `[rows.., length]`.
 //!
 //! Each op is a template that summarises a chunk of a row, merges summaries, and applies the total.
+//! Merging makes it a one-pass algorithm: online softmax, or Welford's variance.
 //! What fits in the registers of a workgroup, or of a cluster of them, is read once, and the rest twice.
 
 use registry_core::{DeviceError, OpSpec};
@@ -24,6 +25,9 @@ const STREAM_VECTORS: u64 = 4;
 const WHOLE_ROWS_PER_UNIT: u64 = 3;
 /// Otherwise rows are split to make this many workgroups to a compute unit.
 const PARTS_PER_UNIT: u64 = 8;
+
+/// The most chunks that a workgroup merges in sequence, which bounds its rounding error and its loops.
+const MOST_PART_CHUNKS: u64 = 64;
 
 /// The workgroups of a cluster.
 const CLUSTER_THREADS: u64 = 256;
@@ -101,6 +105,7 @@ fn suits_clusters(space: &Space, target: &Target) -> bool {
     let (axis, cluster) = (space.rank() - 1, u64::from(target.cluster));
     let held = cluster * 4 * CLUSTER_VECTORS * CLUSTER_THREADS;
     cluster > 1
+        && space.shape[axis] <= MOST_PART_CHUNKS * held
         && (space.shape[axis] <= 2 * held
             || space.count(0..axis) * cluster >= compute_units(target))
 }
@@ -116,9 +121,10 @@ struct Parts {
 }
 
 impl Parts {
+    /// At most `most` parts, unless they would be too long.
     fn at_most(most: u64, length: u64, threads: u64, vectors: u64) -> Self {
         let chunks = length.div_ceil(4 * vectors * threads);
-        let part_chunks = chunks.div_ceil(most);
+        let part_chunks = chunks.div_ceil(most).min(MOST_PART_CHUNKS);
         Self { threads, vectors, chunks, part_chunks, count: chunks.div_ceil(part_chunks) }
     }
 
@@ -152,7 +158,11 @@ impl Rows {
         kernel.constant("VECTORS", vectors);
         kernel.params([("length", space.shape[axis]), ("eps", self.eps.to_bits().into())]);
         declare_segmented_reduction(&mut kernel.builder, "segment_merge", "Summary", "merge");
+        kernel.define("centered", self.label == "layer_norm");
         kernel.include("rows/chunk.wgsl");
+        if self.label.ends_with("_norm") {
+            kernel.include("rows/norm.wgsl");
+        }
         kernel.include(self.template);
         kernel
     }

@@ -36,7 +36,7 @@ fn summarize_part(part: Part, thread: u32) -> Summary {
 
 // Starts from the last chunk, which is in `values`, and goes backwards, since what was read last is
 // likeliest to be in the cache.
-fn write_part(part: Part, thread: u32, factors: vec2<f32>) {
+fn write_part(part: Part, thread: u32, factors: Factors) {
     var index = part.end - 1u;
     loop {
         write_chunk(chunk_of(part, index, thread), out_start(part.row), factors);

@@ -1,12 +1,8 @@
-// The sum of squares.
-alias Summary = f32;
-
-fn adjust(vector: vec4<f32>, first: f32) -> vec4<f32> {
-    return vector;
-}
+// The sum of squares, and the scale of its elements.
+alias Summary = vec2<f32>;
 
 fn no_summary() -> Summary {
-    return 0.0;
+    return Summary(0.0, SCALE_UP);
 }
 
 fn summarize(chunk: Chunk) -> Summary {
@@ -15,17 +11,28 @@ fn summarize(chunk: Chunk) -> Summary {
         let vector = or_zero(values[turn], live_in(chunk, turn));
         sums = fma(vector, vector, sums);
     #endfilter
-    return horizontal_sum(sums);
+    var squares = horizontal_sum(sums);
+    let scale = scale_for(squares);
+    if scale != 1.0 {
+        squares = 0.0;
+        for (var turn = 0u; turn < turns(); turn++) {
+            let scaled = opaque_vector(read_vector(chunk, turn, vec2(0.0)) * scale);
+            squares += horizontal_sum(or_zero(scaled * scaled, live_in(chunk, turn)));
+        }
+    }
+    return Summary(squares, scale);
 }
 
 fn merge(a: Summary, b: Summary) -> Summary {
-    return a + b;
+    let scale = min(a.y, b.y);
+    return Summary(scale_twice(a.x, ratio(scale, a.y)) + scale_twice(b.x, ratio(scale, b.y)), scale);
 }
 
-fn conclude(total: Summary) -> vec2<f32> {
-    return vec2(0.0, inverseSqrt(total / f32(p.length) + bitcast<f32>(p.eps)));
+fn conclude(total: Summary) -> Factors {
+    return factors_of(0.0, total.x, total.y);
 }
 
-fn apply(vector: vec4<f32>, columns: vec4<u32>, factors: vec2<f32>) -> vec4<f32> {
-    return vector * factors.y * weight_load(weight_start(0u), columns);
+fn apply(vector: vec4<f32>, columns: vec4<u32>, factors: Factors) -> vec4<f32> {
+    let normal = opaque_vector(vector * factors.x) * factors.z;
+    return normal * weight_load(weight_start(0u), columns);
 }

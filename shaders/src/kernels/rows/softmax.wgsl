@@ -1,9 +1,6 @@
-// The greatest element, and the sum of `e^(x - greatest)`.
+// Online softmax. A summary is the greatest element, and the sum of `e^(x - greatest)`.
 alias Summary = vec2<f32>;
-
-fn adjust(vector: vec4<f32>, first: f32) -> vec4<f32> {
-    return vector;
-}
+alias Factors = vec2<f32>;
 
 fn no_summary() -> Summary {
     return Summary(LOWEST, 0.0);
@@ -34,7 +31,7 @@ fn merge(a: Summary, b: Summary) -> Summary {
 }
 
 // NaN or infinity in a row makes its sum NaN, and only a row of minus infinity sums to zero.
-fn conclude(total: Summary) -> vec2<f32> {
+fn conclude(total: Summary) -> Factors {
     var factor = 1.0 / total.y;
     if LOGARITHM {
         factor = log_f32(total.y);
@@ -43,7 +40,7 @@ fn conclude(total: Summary) -> vec2<f32> {
     return vec2(total.x, select(factor, nan_f32(), undefined));
 }
 
-fn apply(vector: vec4<f32>, columns: vec4<u32>, factors: vec2<f32>) -> vec4<f32> {
+fn apply(vector: vec4<f32>, columns: vec4<u32>, factors: Factors) -> vec4<f32> {
     if LOGARITHM {
         return opaque_vector(vector - factors.x) - factors.y;
     }

@@ -8,6 +8,35 @@ fn opaque(x: f32) -> f32 {
     return bitcast<f32>(bitcast<u32>(x) ^ p.zero);
 }
 
+fn opaque_f64(x: f64) -> f64 {
+    return bitcast<f64>(bitcast<u64>(x) ^ u64(p.zero));
+}
+
+// As `opaque`, but a compiler can cancel it neither against `opaque` nor against itself.
+fn sealed_f32(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) | p.zero);
+}
+
+fn sealed_f64(x: f64) -> f64 {
+    return bitcast<f64>(bitcast<u64>(x) | u64(p.zero));
+}
+
+// One step of Kahan's compensated summation. A sum is its total, and what rounding has left out of that.
+fn add_compensated_f32(sum: vec2<f32>, term: f32) -> vec2<f32> {
+    let pending = opaque(sum.y + term);
+    let total = opaque(sum.x + pending);
+    let rest = pending - opaque(total - sum.x);
+    return vec2(total, select(0.0, rest, magnitude_bits(total) < 0x7f800000u));
+}
+
+fn add_compensated_f64(sum: vec2<f64>, term: f64) -> vec2<f64> {
+    let pending = opaque_f64(sum.y + term);
+    let total = opaque_f64(sum.x + pending);
+    let rest = pending - opaque_f64(total - sum.x);
+    let finite = (words_of(bitcast<u64>(total)).y & 0x7fffffffu) < 0x7ff00000u;
+    return vec2(total, select(f64(0), rest, finite));
+}
+
 // The bits of `abs(x)`. They order as the values do, with NaN above infinity.
 fn magnitude_bits(x: f32) -> u32 {
     return bitcast<u32>(x) & 0x7fffffffu;

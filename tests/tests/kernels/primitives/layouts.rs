@@ -380,3 +380,23 @@ fn update_of_a_region() {
         case.check(&[]);
     });
 }
+
+#[test]
+fn many_equal_terms_scattered_to_one_slot_keep_their_accuracy() {
+    const TERMS: usize = 100_000;
+    for (dtype, epsilon) in [(F32, f32::EPSILON.into()), (F64, f64::EPSILON)] {
+        let slot = OperandSpec::contiguous(dtype, &[1]);
+        let mut output = slot.clone();
+        output.in_place = Some(0);
+        let [values, indices] = [dtype, I32].map(|it| OperandSpec::contiguous(it, &[TERMS]));
+        let primitive =
+            Primitive::Update { mode: UpdateMode::Add, place: Place::Indices { axis: 0 } };
+        let op = OpSpec::of_primitive(primitive, vec![slot, values, indices], output);
+        for term in [0.1, 0.7, 1.0 / 3.0, f64::INFINITY].map(|term| encode(dtype, term)) {
+            let inputs = [vec![0], vec![term; TERMS], vec![0; TERMS]];
+            let sum = decode(dtype, ROOMY.run(&op, &inputs, &[0], &[]).buffer[0]);
+            let exact = decode(dtype, term) * TERMS as f64;
+            assert!(sum == exact || (sum / exact - 1.0).abs() < 2.0 * epsilon, "{sum} for {exact}");
+        }
+    }
+}

@@ -52,6 +52,13 @@ impl Array {
         array
     }
 
+    /// One element, broadcast to `shape`.
+    pub fn constant(dtype: DType, shape: &[usize], value: f64) -> Self {
+        let mut spec = OperandSpec::contiguous(dtype, shape);
+        (spec.strides, spec.buffer_len) = (vec![0; shape.len()], 1);
+        Self { spec, buffer: vec![round(dtype, value)] }
+    }
+
     fn positions(&self) -> Vec<usize> {
         let mut positions = vec![self.spec.offset];
         for (&extent, &stride) in self.spec.shape.iter().zip(&self.spec.strides) {

@@ -4,5 +4,6 @@ mod argmax;
 mod array;
 mod attention;
 mod gpu;
+mod long_loops;
 mod matmul;
 mod rows;

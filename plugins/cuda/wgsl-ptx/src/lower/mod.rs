@@ -147,7 +147,7 @@ impl<'a> Lowering<'a> {
             unrolling,
             in_memory: HashSet::new(),
             indexed: HashSet::new(),
-            code: Code::default(),
+            code: Code::new(trusted),
             frame: Frame::new(&shader.entry().function, shader.info.get_entry_point(0), Vec::new()),
             state: State { variables: Vec::new(), mask: FULL_WARP.into() },
             reachable: true,

@@ -66,6 +66,8 @@ pub struct Code {
     labels: u32,
     instructions: usize,
     pub(super) facts: HashMap<u32, Facts>,
+    /// Whether every float product and sum is rounded on its own, and never contracted into an `fma`.
+    pub(super) separate_rounding: bool,
 }
 
 /// A kernel's body, and which registers it kept.
@@ -81,6 +83,10 @@ impl Body {
 }
 
 impl Code {
+    pub fn new(separate_rounding: bool) -> Self {
+        Self { separate_rounding, ..Self::default() }
+    }
+
     /// Instructions written so far, discarded ones too.
     pub fn instructions(&self) -> usize {
         self.instructions

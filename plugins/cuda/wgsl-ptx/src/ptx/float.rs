@@ -24,7 +24,8 @@ impl Code {
     pub(super) fn float_binary(&mut self, op: Op, a: Operand, b: Operand) -> Operand {
         // With no rounding named, the compiler may contract these into an fma.
         if matches!(op, Op::Add | Op::Sub | Op::Mul) {
-            return self.op(format_args!("{}.{}", op.name(), a.ty), a.ty, &[a, b]);
+            let rounding = if self.separate_rounding { ".rn" } else { "" };
+            return self.op(format_args!("{}{rounding}.{}", op.name(), a.ty), a.ty, &[a, b]);
         }
         self.widened([a, b], |code, [a, b]| match op {
             Op::Div => code.op(format_args!("div.rn.{}", a.ty), a.ty, &[a, b]),
