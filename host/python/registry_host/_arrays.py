@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -25,6 +26,14 @@ NUMPY_NAMES = {
     "bool": "bool",
 }
 OWN_NAMES = {theirs: ours for ours, theirs in NUMPY_NAMES.items()}
+INTEGERS = ("i32", "i64", "u32", "u8")
+# The least magnitude that rounds to infinity. `bf16` is rounded to `f32` first.
+OVERFLOWS = {
+    "f16": 2**16 - 2**4,
+    "bf16": 2**128 - 2**119 - 2**103,
+    "f32": 2**128 - 2**103,
+    "f64": 2**1024 - 2**970,
+}
 
 
 def _refusal(op: str, problem: str) -> DTypeError:
@@ -43,39 +52,75 @@ def dtype_name(dtype: Any) -> str:
         raise _refusal("dtype", f"{dtype!r} is not one of {', '.join(NUMPY_NAMES)}") from None
 
 
-def packed(data: Any, wanted: str | None) -> tuple[NDArray[Any], str]:
+def packed(data: Any, wanted: str | None, call: str) -> tuple[NDArray[Any], str]:
     """`data` in row-major order and the host's byte order, and its dtype.
 
-    That is `wanted`, except that `bf16` is left to the device to round to.
+    That is `wanted`, except that `bf16` is left to the device to round to. A value that the dtype
+    can't hold is refused in the name of `call`.
     """
     import numpy as np
 
     if isinstance(data, np.ndarray) and hasattr(data, "mask") and data.mask.any():
-        raise _refusal("upload", "a tensor has no mask: fill the array first")
+        raise _refusal(call, "a tensor has no mask: fill the array first")
     array = np.asarray(data)
-    name = array.dtype.name
-    if array.dtype.kind not in "biuf" and name != "bfloat16":
-        raise _refusal("upload", f"a tensor holds real numbers, not {array.dtype}")
-    if wanted is None and _is_plain(data):
-        wanted = {"f": "f32", "i": "i32", "u": "i32", "b": "bool"}[array.dtype.kind]
-    if wanted is None and name not in OWN_NAMES:
-        raise _refusal("upload", f"a tensor can't hold {name}: pass `dtype` to convert it")
-    if wanted is None or NUMPY_NAMES[wanted] == name:
-        return np.asarray(array, array.dtype.newbyteorder("="), order="C"), OWN_NAMES[name]
+    kinds = _kinds(data)
+    # NumPy makes floats or objects of integers that none of its dtypes holds together.
+    integers = bool(kinds) and kinds <= {bool, int, "b", "i", "u"} and array.dtype.kind in "fO"
+    plain = kinds <= {bool, int, float}
+    numbers = kinds <= {bool, int, float, "b", "i", "u", "f"}
+    if not numbers and array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise _refusal(call, f"a tensor holds real numbers, not {array.dtype}")
+    if wanted is None and plain:
+        wanted = "i32" if int in kinds else "bool"
+        wanted = "f32" if float in kinds or not kinds else wanted
+    elif wanted is None and numbers and (integers or array.dtype.kind == "O"):
+        wanted = "i64" if integers else "f64"
+    elif wanted is None and array.dtype.name not in OWN_NAMES:
+        raise _refusal(call, f"a tensor can't hold {array.dtype.name}: pass `dtype` to convert it")
+    wanted = wanted or OWN_NAMES[array.dtype.name]
+    if wanted in INTEGERS and array.dtype.kind in "fO" and kinds & {int, "i", "u"}:
+        # Those floats may have rounded a large integer.
+        array = np.array(data, object)
+    if NUMPY_NAMES[wanted] == array.dtype.name:
+        return np.asarray(array, array.dtype.newbyteorder("="), order="C"), wanted
+    _check_range(array, wanted, call)
     held = "f32" if wanted == "bf16" else wanted
-    target = np.dtype(NUMPY_NAMES[held])
-    if target.kind in "iu" and array.size:
-        low, high, limits = array.min().item(), array.max().item(), np.iinfo(target)
-        if not (limits.min - 1 < low and high < limits.max + 1):
-            raise _refusal("upload", f"values from {low} to {high} don't fit {held}")
-    return np.asarray(array, target, order="C"), held
+    return np.asarray(array, NUMPY_NAMES[held], order="C"), held
 
 
-def _is_plain(data: Any) -> bool:
-    """Whether it is made of Python's own numbers, which have no dtype to keep."""
-    if isinstance(data, list | tuple):
-        return all(map(_is_plain, data))
-    return type(data) in (bool, int, float, range)
+def _kinds(data: Any) -> set[Any]:
+    """What nested lists are made of: Python's own types, and the `kind` of each NumPy dtype."""
+    if isinstance(data, range):
+        return {int}
+    if not isinstance(data, list | tuple):
+        return {getattr(getattr(data, "dtype", None), "kind", type(data))}
+    types: set[Any] = set(map(type, data))
+    return types if types <= {bool, int, float} else set().union(*map(_kinds, data))
+
+
+def _check_range(array: NDArray[Any], dtype: str, call: str) -> None:
+    """Refuses a value that would become another one, other than by rounding or truncation."""
+    import numpy as np
+
+    if dtype == "bool" or not array.size:
+        return
+    with np.errstate(invalid="ignore"):
+        if array.dtype.kind == "O":
+            values = [*array.flat]
+        elif dtype in INTEGERS or np.isfinite([array.min(), array.max()]).all():
+            values = [array.min(), array.max()]
+        else:
+            finite = array[np.isfinite(array)]
+            values = [finite.min(), finite.max()] if finite.size else []
+    for each in values:
+        value = each.item() if isinstance(each, np.generic) else each
+        if dtype in INTEGERS:
+            limits = np.iinfo(NUMPY_NAMES[dtype])
+            fits = limits.min - 1 < value < limits.max + 1
+        else:
+            fits = not OVERFLOWS[dtype] <= abs(value) < math.inf
+        if not fits:
+            raise _refusal(call, f"values such as {value} don't fit {dtype}")
 
 
 def empty(shape: Sequence[int], dtype: str) -> NDArray[Any]:

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from ._records import Reason
+from ._records import Place, Reason
 
 _CLASSES: dict[str, type[Error]] = {}
 
@@ -38,10 +38,13 @@ class Error(Exception):
     @staticmethod
     def from_dict(record: Mapping[str, Any]) -> Error:
         """The exception that `to_dict` described. One of an unknown class is an `Error`."""
-        fields = dict(record.get("fields", {}))
+        place = Place("Error")
+        name, text = place.require(record, "type"), place.require(record, "text")
+        at_fields = place.key("fields")
+        fields = dict(at_fields.mapping(record.get("fields", {})))
         if fields.get("reason") is not None:
-            fields["reason"] = Reason.from_dict(fields["reason"])
-        return _CLASSES.get(record["type"], Error)(record["text"], **fields)
+            fields["reason"] = Reason._read(fields["reason"], at_fields.key("reason"))
+        return _CLASSES.get(str(name), Error)(text, **fields)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The host's own form of the error stays in its process.

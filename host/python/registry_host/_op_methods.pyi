@@ -101,7 +101,7 @@ class OpMethods:
     def cast(self, to: DTypeLike | None = None) -> Tensor:
         """Converts to the dtype `to`. Floats round to nearest; float to integer truncates and
         saturates, with NaN giving 0; integer to integer wraps. The tensor is `x`."""
-    def map(self, *others: _Operand, expr: str | None = None) -> Tensor:
+    def map(self, *others: _Operand | Sequence[Tensor], expr: str | None = None) -> Tensor:
         """Evaluates the [formula](#formulas) `expr` in one pass, over up to 7 inputs named `a`,
         `b`, ... The tensor is `inputs[0]`."""
     def sum(self, axes: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
@@ -171,10 +171,10 @@ class OpMethods:
         """Two outputs: the ascending eigenvalues of symmetric `a [.., n, n]`, and its eigenvectors
         in columns. It reads the lower triangle, and `n` is at most 1,024. Failing to converge, as
         with NaN or infinity, is an error at the next read. The tensor is `a`."""
-    def reshape(self, shape: int | Sequence[int] | None = None) -> Tensor:
+    def reshape(self, shape: int | Sequence[int] | None = None, *more: int) -> Tensor:
         """The same elements in row-major order as `shape`, of which one axis may be -1. The tensor
         is `x`."""
-    def transpose(self, perm: int | Sequence[int] | None = None) -> Tensor:
+    def transpose(self, perm: int | Sequence[int] | None = None, *more: int) -> Tensor:
         """Axis `i` of the result is axis `perm[i]`. Without `perm`, the axes are reversed. The
         tensor is `x`."""
     def broadcast_to(self, shape: int | Sequence[int] | None = None) -> Tensor:
@@ -187,9 +187,9 @@ class OpMethods:
     ) -> Tensor:
         """Adds elements of `value` `before` and `after` each axis: one count for all, or one for
         each. The tensor is `x`."""
-    def concat(self, *others: _Operand, axis: int = 0) -> Tensor:
+    def concat(self, *others: _Operand | Sequence[Tensor], axis: int = 0) -> Tensor:
         """Joins tensors along `axis`. The tensor is `parts[0]`."""
-    def concatenate(self, *others: _Operand, axis: int = 0) -> Tensor:
+    def concatenate(self, *others: _Operand | Sequence[Tensor], axis: int = 0) -> Tensor:
         """Joins tensors along `axis`. The tensor is `parts[0]`."""
     def slice(
         self,

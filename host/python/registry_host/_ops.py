@@ -27,6 +27,8 @@ def signature(op: dict[str, Any]) -> Signature:
         parameters.append(Parameter(name.rstrip("?"), kind, default=default))
     for attribute in op["attributes"]:
         parameters.append(Parameter(attribute["name"], kind, default=_value(attribute["default"])))
+    if op["name"] in ("reshape", "transpose"):
+        parameters.append(Parameter("more", Parameter.VAR_POSITIONAL))
     return Signature(parameters)
 
 

@@ -14,6 +14,38 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound="Record")
 
+_PLAIN_TYPES: dict[str, Any] = {"str": str, "int": int, "float": int | float, "bool": bool}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a value lies in a saved record of the class `name`, for an error to say."""
+
+    name: str
+    path: str = ""
+
+    def key(self, key: str) -> "Place":
+        return Place(self.name, f"{self.path}.{key}" if self.path else key)
+
+    def item(self, position: int) -> "Place":
+        return Place(self.name, f"{self.path}[{position}]")
+
+    def error(self, complaint: str) -> Exception:
+        from ._errors import ArgumentError
+
+        problem = f"the key `{self.path}` {complaint}" if self.path else f"the record {complaint}"
+        return ArgumentError(f"{self.name}: {problem}", op=self.name, problem=problem)
+
+    def mapping(self, value: Any) -> Mapping[str, Any]:
+        if not isinstance(value, Mapping):
+            raise self.error(f"must be a dict, not {type(value).__name__}")
+        return value
+
+    def require(self, record: Any, key: str) -> Any:
+        if key not in self.mapping(record):
+            raise self.key(key).error("is missing")
+        return record[key]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
@@ -26,13 +58,29 @@ class Record:
 
     @classmethod
     def from_dict(cls: type[R], record: Mapping[str, Any]) -> R:
-        """Reads plain data, and ignores the keys that a later release has added."""
-        names = [each.name for each in dataclasses.fields(cls) if each.name in record]
-        return cls(**{name: _typed(record[name], cls._nested.get(name)) for name in names})
+        """Reads plain data, and ignores the keys that a later release has added.
+
+        A key that is missing, or that holds the wrong kind of thing, is an `ArgumentError`.
+        """
+        return cls._read(record, Place(cls.__name__))
+
+    @classmethod
+    def _read(cls: type[R], record: Any, place: Place) -> R:
+        record, fields = place.mapping(record), {}
+        for each in dataclasses.fields(cls):
+            required = each.default is each.default_factory is dataclasses.MISSING
+            if required or each.name in record:
+                value, inner = place.require(record, each.name), place.key(each.name)
+                fields[each.name] = _typed(value, each.type, cls._nested.get(each.name), inner)
+        return cls(**fields)
 
     @classmethod
     def from_json(cls: type[R], text: str | bytes) -> R:
-        return cls.from_dict(json.loads(text))
+        try:
+            record = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        except ValueError as error:
+            raise Place(cls.__name__).error(f"is not JSON: {error}") from None
+        return cls.from_dict(record)
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict())
@@ -44,10 +92,23 @@ def _plain(value: Any) -> Any:
     return value.to_dict() if isinstance(value, Record) else copy.deepcopy(value)
 
 
-def _typed(value: Any, nested: type[Record] | None) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(_typed(item, nested) for item in value)
-    return copy.deepcopy(value) if nested is None or value is None else nested.from_dict(value)
+def _typed(value: Any, annotation: Any, nested: type[Record] | None, place: Place) -> Any:
+    """The value of a field that has this annotation, and holds `nested` records if any."""
+    spelled = annotation.__name__ if annotation in (str, int, float, bool) else str(annotation)
+    if value is None and spelled.endswith("None"):
+        return None
+    if spelled.startswith("tuple"):
+        if not isinstance(value, list | tuple):
+            raise place.error(f"must be a list, not {type(value).__name__}")
+        return tuple(_typed(item, "str", nested, place.item(at)) for at, item in enumerate(value))
+    if nested is not None:
+        return nested._read(value, place)
+    if spelled.startswith("dict"):
+        return copy.deepcopy(dict(place.mapping(value)))
+    kind = spelled.removesuffix(" | None")
+    if not isinstance(value, _PLAIN_TYPES.get(kind, object)):
+        raise place.error(f"must be {kind}, not {type(value).__name__}")
+    return value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,12 +185,15 @@ class BackendEntry(Record):
         return record | {"mem_kind": self.mem_kind and {"kind": self.mem_kind}, "status": status}
 
     @classmethod
-    def from_dict(cls, record: Mapping[str, Any]) -> "BackendEntry":
-        status, memory = record["status"], record.get("mem_kind")
-        reason = None if status["state"] == "ready" else status
-        return super().from_dict(
-            {**record, "mem_kind": memory and memory["kind"], "reason": reason}
-        )
+    def _read(cls, record: Any, place: Place) -> "BackendEntry":
+        status, memory = place.require(record, "status"), record.get("mem_kind")
+        at_status = place.key("status")
+        ready = at_status.require(status, "state") == "ready"
+        memory = memory and place.key("mem_kind").require(memory, "kind")
+        entry = super()._read({**record, "mem_kind": memory, "reason": None}, place)
+        if ready:
+            return entry
+        return dataclasses.replace(entry, reason=Reason._read(status, at_status))
 
     def __repr__(self) -> str:
         parts = [self.id, self.device_name, str(self.reason or "ready")]

@@ -20,14 +20,15 @@ fn bytes_of(array: &Bound<'_, PyAny>) -> PyResult<(usize, usize)> {
     Ok((if len == 0 { 1 } else { address }, len))
 }
 
-/// Copies anything that NumPy makes an array of, converting it to `wanted`.
+/// Copies anything that NumPy makes an array of, converting it to `wanted`. Errors name `call`.
 pub fn upload(
+    call: &str,
     device: &host::Device,
     data: &Bound<'_, PyAny>,
     wanted: Option<DType>,
 ) -> PyResult<host::Tensor> {
     let py = data.py();
-    let packed = call_half(py, "_arrays", "packed", (data, wanted.map(DType::name)))?;
+    let packed = call_half(py, "_arrays", "packed", (data, wanted.map(DType::name), call))?;
     let (array, dtype): (Bound<'_, PyAny>, Bound<'_, PyAny>) = packed.extract()?;
     let tensor = upload_packed(device, &array, values::dtype(&dtype)?)?;
     match wanted {

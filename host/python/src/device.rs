@@ -77,7 +77,7 @@ impl Device {
         let dtype = dtype.map(values::dtype).transpose()?;
         match data.cast::<Tensor>() {
             Ok(tensor) if dtype.is_none() => tensor.get().to_device(py, self),
-            _ => arrays::upload(self.host(py)?, data, dtype).map(Tensor::from),
+            _ => arrays::upload("upload", self.host(py)?, data, dtype).map(Tensor::from),
         }
     }
 

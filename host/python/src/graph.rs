@@ -4,15 +4,15 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use pyo3::exceptions::{PyIndexError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyFloat, PyInt, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
-use registry_host as host;
+use registry_host::{self as host, DType};
 
 use crate::error::{self, OrRaise};
 use crate::process::Held;
 use crate::tensor::{self, Tensor};
 use crate::values::Number;
-use crate::{calling, device, op};
+use crate::{arrays, calling, device, op};
 
 /// Tensors that a graph updates in place, such as a KV cache. It is a list of fixed length.
 ///
@@ -125,18 +125,42 @@ fn arguments(inputs: &Bound<'_, PyTuple>, state: &[host::Tensor]) -> PyResult<Ve
         let number = Number::of(&input)?.ok_or_else(|| op::not_a_tensor("graph", &input))?;
         let nowhere = || error::argument(py, "graph", "it needs a tensor, to know its device");
         let device = tensors.first().or(state.first()).ok_or_else(nowhere)?.device();
-        // Uploading, unlike `full`, makes no plan for each new position or learning rate.
-        let scalar = match number {
-            Number::Bool(value) => py.detach(|| device.scalar(value)),
-            Number::Float(value) => py.detach(|| device.scalar(value as f32)),
-            Number::Int(_) => {
-                let value: i32 = input.extract()?;
-                py.detach(|| device.scalar(value))
-            }
-        };
-        tensors.insert(at, scalar.or_raise(py)?);
+        let scalar = scalar(device, number, &input)?;
+        tensors.insert(at, scalar);
     }
     Ok(tensors)
+}
+
+/// A number as a 0-d tensor. Uploading, unlike `full`, makes no plan for each new value.
+fn scalar(
+    device: &host::Device,
+    number: Number,
+    given: &Bound<'_, PyAny>,
+) -> PyResult<host::Tensor> {
+    let py = given.py();
+    let plain = given.is_exact_instance_of::<PyFloat>() || given.is_instance_of::<PyInt>();
+    if !plain && let Some(dtype) = given.getattr_opt("dtype")? {
+        // A NumPy scalar keeps its dtype, or gets the next one that tensors have.
+        let wider = match dtype.getattr("name")?.extract()? {
+            "int8" | "int16" | "uint16" => Some(DType::I32),
+            "uint64" => Some(DType::I64),
+            _ => None,
+        };
+        return arrays::upload("graph", device, given, wider);
+    }
+    let uploaded = match number {
+        Number::Bool(value) => py.detach(|| device.scalar(value)),
+        _ if given.is_instance_of::<PyInt>() => {
+            let value: i32 = given.extract()?;
+            py.detach(|| device.scalar(value))
+        }
+        _ => match given.extract::<f64>()? {
+            value if (value as f32).is_finite() => py.detach(|| device.scalar(value as f32)),
+            // This takes NaN and the infinities, and refuses what would become one.
+            value => return arrays::upload("graph", device, &PyFloat::new(py, value), None),
+        },
+    };
+    uploaded.or_raise(py)
 }
 
 impl Graph {

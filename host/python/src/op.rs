@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyTuple, PyType};
+use pyo3::types::{PyDict, PyList, PyTuple, PyType};
 use registry_host::cli::bindings;
 use registry_host::{self as host, Attrs, DType};
 use serde_json::json;
@@ -57,6 +57,36 @@ impl Op {
     }
 }
 
+/// A call's positional arguments, and how many places among them are for inputs.
+///
+/// NumPy's other spellings become the op's own: `x.reshape(2, 6)` is `x.reshape((2, 6))`, and
+/// `x.concat([a, b], 1)` is `x.concat(a, b, axis=1)`.
+fn positional<'py>(
+    op: &host::Op,
+    args: &Bound<'py, PyTuple>,
+) -> PyResult<(Vec<Option<Bound<'py, PyAny>>>, usize)> {
+    let mut slots: Vec<_> = args.iter().map(Some).collect();
+    if op.inputs().iter().any(|name| name.ends_with("...")) {
+        let is_list = |arg: Bound<'_, PyAny>| {
+            arg.is_instance_of::<PyList>() || arg.is_instance_of::<PyTuple>()
+        };
+        let Some(at) = args.iter().position(is_list) else { return Ok((slots, args.len())) };
+        let parts: Vec<Bound<'py, PyAny>> = args.get_item(at)?.extract()?;
+        // A list of numbers is data that hasn't been uploaded, and is refused as such.
+        if !parts.iter().all(|part| part.is_instance_of::<Tensor>()) {
+            return Ok((slots, args.len()));
+        }
+        let count = at + parts.len();
+        slots.splice(at..=at, parts.into_iter().map(Some));
+        return Ok((slots, count));
+    }
+    if args.len() > 2 && matches!(op.name(), "reshape" | "transpose") {
+        slots.truncate(1);
+        slots.push(Some(args.get_slice(1, args.len()).into_any()));
+    }
+    Ok((slots, op.inputs().len()))
+}
+
 /// Sorts a call's arguments into inputs and attributes. Positions count through the inputs and then
 /// the attributes, and `None` leaves either out.
 pub fn bind<'py>(
@@ -65,10 +95,8 @@ pub fn bind<'py>(
     kwargs: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<(Vec<Bound<'py, PyAny>>, Attrs)> {
     let refuse = |problem: String| Err(PyTypeError::new_err(format!("{}: {problem}", op.name())));
-    let repeats = op.inputs().iter().any(|name| name.ends_with("..."));
-    let count = if repeats { args.len() } else { op.inputs().len() };
+    let (mut slots, count) = positional(op, args)?;
     let input_names = || op.inputs().iter().take(count).map(|name| name.trim_end_matches('?'));
-    let mut slots: Vec<_> = args.iter().map(Some).collect();
     let most = count + op.attributes().len();
     if slots.len() > most {
         return refuse(format!("it takes at most {most} arguments, counting the tensor"));

@@ -137,17 +137,17 @@ pub fn select_from(
     selector: &str,
     dtypes: Vec<Bound<'_, PyAny>>,
 ) -> PyResult<String> {
-    Ok(selection(&from_json::<Report>(report)?.select(query(selector, &dtypes)?).or_raise(py)?))
+    Ok(selection(&from_json::<Report>(py, "Report", report)?.select(query(selector, &dtypes)?).or_raise(py)?))
 }
 
 /// A report as `registry-host list` prints it.
 #[pyfunction]
-pub fn listing(report: &str) -> PyResult<String> {
-    Ok(bindings::listing(&from_json(report)?))
+pub fn listing(py: Python<'_>, report: &str) -> PyResult<String> {
+    Ok(bindings::listing(&from_json(py, "Report", report)?))
 }
 
 /// Whether a Reason means that something is broken.
 #[pyfunction]
-pub fn is_fault(reason: &str) -> PyResult<bool> {
-    Ok(bindings::is_fault(&from_json(reason)?))
+pub fn is_fault(py: Python<'_>, reason: &str) -> PyResult<bool> {
+    Ok(bindings::is_fault(&from_json(py, "Reason", reason)?))
 }

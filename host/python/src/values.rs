@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::calling::{call, call_half, python_half};
+use crate::error;
 use crate::tensor::Tensor;
 
 #[derive(Clone, Copy)]
@@ -33,12 +34,17 @@ impl Number {
         } else if value.is_instance_of::<PyInt>()
             || value.is_instance(INTEGRAL.import(py, "numbers", "Integral")?)?
         {
-            Self::Int(value.extract()?)
+            value.extract().map(Self::Int).or_else(|_| value.extract().map(Self::beyond_i64))?
         } else if value.is_instance(REAL.import(py, "numbers", "Real")?)? {
             Self::Float(value.extract()?)
         } else {
             return Ok(value.extract().ok().map(Self::Bool));
         }))
+    }
+
+    /// An integer that `i64` can't hold. A float dtype takes it, and no integer dtype may.
+    fn beyond_i64(nearest: f64) -> Self {
+        Self::Float(if nearest == i64::MIN as f64 { nearest.next_down() } else { nearest })
     }
 
     /// The dtype that it has when nothing beside it says otherwise.
@@ -106,8 +112,11 @@ pub fn to_json(record: &impl Serialize) -> PyResult<String> {
     serde_json::to_string(record).map_err(|error| PyValueError::new_err(error.to_string()))
 }
 
-pub fn from_json<T: DeserializeOwned>(text: &str) -> PyResult<T> {
-    serde_json::from_str(text).map_err(|error| PyValueError::new_err(error.to_string()))
+/// Reads a record that the user may have loaded from a file. `name` is its class.
+pub fn from_json<T: DeserializeOwned>(py: Python<'_>, name: &str, text: &str) -> PyResult<T> {
+    // Through `Value`, the error has no position in a text that the user never saw.
+    let record = serde_json::from_str(text).and_then(serde_json::from_value::<T>);
+    record.map_err(|problem| error::argument(py, name, &problem.to_string()))
 }
 
 /// `record` as an instance of this class of `_records`.

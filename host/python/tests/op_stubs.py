@@ -36,7 +36,7 @@ OUTPUTS = {"Two outputs": "tuple[Tensor, Tensor]", "Three outputs": "tuple[Tenso
 def annotated(op: dict[str, Any], parameter: Parameter) -> str:
     name = parameter.name
     attribute = next((each for each in op["attributes"] if each["name"] == name), None)
-    kind = "_Operand"
+    kind = {"others": "_Operand | Sequence[Tensor]", "more": "int"}.get(name, "_Operand")
     if attribute:
         kind = TYPE_OF.get(f"{op['name']}.{name}") or TYPE_OF[name]
         kind += " | Tensor" if attribute["takes_tensor"] else ""

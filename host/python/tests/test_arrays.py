@@ -74,6 +74,17 @@ def test_only_pythons_own_numbers_get_32_bits(cpu: rh.Device) -> None:
         (["1"], None, "real numbers"),
         (None, None, "real numbers"),
         ([2**31], None, "don't fit i32"),
+        ([2**63 + 5, 0], None, "9223372036854775813 don't fit i32"),
+        ([[2**63 + 5], [-1]], "i64", "9223372036854775813 don't fit i64"),
+        ([-(2**63) - 1, 0.5], "i64", "-9223372036854775809 don't fit i64"),
+        ([np.uint64(2**63), -1], None, "don't fit i64"),
+        (range(2**63, 2**63 + 2), None, "don't fit i32"),
+        (10**30, None, "don't fit i32"),
+        ([10**400, 1.0], "f64", "don't fit f64"),
+        ([np.inf, np.nan, -1e40], None, "-1e.40 don't fit f32"),
+        (np.array([70000], "i4"), "f16", "70000 don't fit f16"),
+        (np.array([65520], "f4"), "f16", "don't fit f16"),
+        (np.array([3.4e38], "f4"), "bf16", "don't fit bf16"),
         ([-1], "u8", "don't fit u8"),
         ([np.nan], "i32", "don't fit i32"),
         (np.ma.masked_equal([1.0, 2.0], 1), None, "no mask"),  # type: ignore[no-untyped-call]
@@ -84,6 +95,16 @@ def test_what_a_tensor_cant_hold_is_refused(
 ) -> None:
     with pytest.raises(rh.DTypeError, match=words):
         cpu.upload(data, dtype)
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_fits_is_converted_exactly_or_rounded(cpu: rh.Device) -> None:
+    assert cpu.upload([2**62 + 1, 0.5], "i64").tolist() == [2**62 + 1, 0]
+    assert cpu.upload([np.uint64(2**62 + 1), -1]).tolist() == [2**62 + 1, -1]
+    assert cpu.upload([10**30, 0.5]).tolist() == [np.float32(1e30), 0.5]
+    assert cpu.upload([2**63 + 5, 0], "f64").tolist() == [2.0**63, 0]
+    assert cpu.upload([65519.0, -np.inf, 1e-30], "f16").tolist() == [65504, -np.inf, 0]
+    assert np.isnan(cpu.upload(np.nan, "bf16").item())
 
 
 def test_arrays_and_tensors_share_nothing(cpu: rh.Device) -> None:

@@ -40,6 +40,41 @@ def test_a_report_is_the_commands_json(driver: CudaDriver, script: str) -> None:
     assert len({*report.entries}) == len(report.entries)
 
 
+DAMAGE: dict[str, Any] = {
+    "`entries` is missing": lambda report: report.pop("entries"),
+    "`entries[0].status` is missing": lambda report: report["entries"][0].pop("status"),
+    "`entries[0].status.state` is missing": lambda report: report["entries"][0]["status"].clear(),
+    "`selected.id` is missing": lambda report: report["selected"].pop("id"),
+    "`devices` must be a list": lambda report: report.update(devices=None),
+    "`devices[0]` must be a dict": lambda report: report.update(devices=[3]),
+    "`entries[0].id` must be str": lambda report: report["entries"][0].update(id=0),
+    "`entries[0].status.kind` is missing": lambda report: report["entries"][0].update(
+        status={"state": "unavailable", "message": ""}
+    ),
+}
+
+
+@pytest.mark.parametrize("words", DAMAGE)
+def test_a_damaged_report_is_refused_with_the_key(words: str) -> None:
+    record = rh.Registry(default_plugins=False).list().to_dict()
+    DAMAGE[words](record)
+    with pytest.raises(rh.ArgumentError) as raised:
+        rh.Report.from_json(json.dumps(record))
+    assert str(raised.value).startswith(f"Report: the key {words}")
+
+
+def test_other_saved_records_are_checked_too() -> None:
+    report = rh.Registry(default_plugins=False).list()
+    assert rh.Report.from_json(f"\ufeff{report.to_json()}") == report
+    assert rh.Report.from_json(report.to_json().encode("utf-16")) == report
+    with pytest.raises(rh.ArgumentError, match="is not JSON"):
+        rh.Report.from_json(report.to_json()[:-9])
+    with pytest.raises(rh.ArgumentError, match="`text` is missing"):
+        rh.Error.from_dict({"type": "ShapeError"})
+    with pytest.raises(rh.ArgumentError, match="`time` is missing"):
+        rh.Sample.from_dict({"devices": []})
+
+
 def test_a_report_reads_as_the_command_prints_it(driver: CudaDriver) -> None:
     driver.script("cuInit 803")
     report = rh.Registry().list()

@@ -38,6 +38,24 @@ def test_a_graph_is_recorded_once_for_each_signature(device: rh.Device) -> None:
     assert rh.Graph(lambda x: (x + x).relu().exp()).compile(weights) == 1
 
 
+def test_a_numpy_scalar_keeps_its_dtype_as_an_argument(cpu: rh.Device) -> None:
+    graph, x = rh.Graph(lambda x, number: number), cpu.zeros(1)
+    numbers: list[tuple[Any, str]] = [
+        (np.float64(0.1), "f64"),
+        (np.float16(0.1), "f16"),
+        (np.int64(2**40 + 1), "i64"),
+        (np.uint64(7), "i64"),
+        (np.int8(-7), "i32"),
+        (np.True_, "bool"),
+        (0.5, "f32"),
+        (-np.inf, "f32"),
+    ]
+    for number, dtype in numbers:
+        assert (graph(x, number).dtype, graph(x, number).item()) == (dtype, number)
+    with pytest.raises(rh.DTypeError, match="1e.40 don't fit f32"):
+        graph(x, 1e40)
+
+
 def test_state_is_updated_in_place_and_what_was_taken_out_keeps_its_values(
     device: rh.Device,
 ) -> None:

@@ -196,6 +196,51 @@ def test_indexing_is_numpys(cpu: rh.Device, index: Any) -> None:
     agrees(uploaded(cpu, X)[index], X[index])
 
 
+CUBE = np.arange(24, dtype="i4").reshape(2, 3, 4) * 7 % 11
+ROWS, POSITIONS = np.array([True, False, True]), np.array([[2, -1], [0, 0]], "i4")
+SELECTIONS = np.s_[
+    CUBE > 3,
+    CUBE > 99,
+    CUBE[..., 0] > 3,
+    (..., CUBE[0] > 3),
+    (1, ROWS),
+    (None, slice(None, None, -1), ROWS, slice(1, None)),
+    (0, slice(None), CUBE[0, 0] > 3),
+    (slice(None), ROWS, ..., 2),
+    (slice(None), POSITIONS),
+    (1, None, POSITIONS),
+    np.array(True),
+    (0, np.array(False)),
+]
+
+
+@pytest.mark.parametrize("index", SELECTIONS, ids=range(len(SELECTIONS)))
+def test_a_mask_or_a_tensor_selects_as_in_numpy(device: rh.Device, index: Any) -> None:
+    items = index if isinstance(index, tuple) else (index,)
+    picked = device.upload(CUBE)[tuple(uploaded(device, item) for item in items)]
+    np.testing.assert_array_equal(picked.numpy(), CUBE[index], strict=True)
+
+
+def test_a_mask_may_be_a_comparison_or_on_the_host(device: rh.Device) -> None:
+    x = device.upload([5, 1, 7, 2])
+    for mask in x > 3, np.array([5, 1, 7, 2]) > 3, [True, False, True, False]:
+        assert x[mask].tolist() == [5, 7]
+    assert (x[True].shape, x[False].shape) == ((1, 4), (0, 4))
+    with pytest.raises(rh.Error, match="graph"):
+        rh.Graph(lambda x: x[x > 3])(x)
+
+
+def test_numpys_spellings_work(device: rh.Device) -> None:
+    x, y, g = (uploaded(device, each) for each in (X, Y, G))
+    agrees(x.reshape(2, -1, 3).transpose(2, 0, 1), X.reshape(2, -1, 3).transpose(2, 0, 1))
+    agrees(x.concat([y, g]), np.concatenate([X, Y, G]))
+    agrees(x.concat((y,), 1), np.concatenate([X, Y], 1))
+    agrees(device.run("concat", [x, y], axis=-1), np.concatenate([X, Y], -1))
+    agrees(x * 10**30 / 1e30, X)
+    agrees(x < 2**64, np.ones_like(X))
+    agrees(device.full(2, -(10**30)) / 1e30, [-1, -1])
+
+
 def test_tensors_iterate_and_convert(cpu: rh.Device) -> None:
     x = cpu.upload([[1, 2], [3, 4]])
     assert [row.tolist() for row in x] == [[1, 2], [3, 4]]
@@ -209,13 +254,18 @@ def test_tensors_iterate_and_convert(cpu: rh.Device) -> None:
 BAD_CALLS: list[tuple[Callable[[Any], object], type[Exception], str]] = [
     (lambda x: x.sum(dim=0), TypeError, "unknown attribute `dim`; it has axes, keepdims"),
     (lambda x: x.softmax(0, axis=0), TypeError, "`axis` was given twice"),
-    (lambda x: x.reshape(6, 4), TypeError, "at most 2 arguments"),
+    (lambda x: x.softmax(0, 1), TypeError, "at most 2 arguments"),
+    (lambda x: x.concat([1.0]), TypeError, "`upload` the data first"),
+    (lambda x: x.cast("i64") * 2**63, rh.ArgumentError, "i64"),
+    (lambda x: x.cast("i64") + (-(2**63) - 1), rh.ArgumentError, "i64"),
+    (lambda x: x[x[0] > 0], IndexError, "a mask of (6,) doesn't match (4, 6) from axis 0"),
+    (lambda x: x[x[:, 0] > 0, x[0] > 0], TypeError, "at most one mask"),
     (lambda x: x.layer_norm(bias=x), TypeError, "`weight` is missing"),
     (lambda x: x.add(), TypeError, "`b` is missing"),
     (lambda x: x.concat(None), TypeError, "is missing"),
     (lambda x: x.reshape([1.5]), TypeError, "`shape` must be"),
     (lambda x: x.reshape((5,)), rh.ShapeError, "24 elements"),
-    (lambda x: x.softmax(2**70), OverflowError, ""),
+    (lambda x: x.softmax(2**70), rh.ArgumentError, "axis"),
     (lambda x: x + X, TypeError, "`upload` the data first"),
     (lambda x: X == x, TypeError, "`upload` the data first"),
     (lambda x: x + "1", TypeError, "unsupported operand"),

@@ -177,3 +177,22 @@ def test_a_number_costs_no_launch_and_its_value_no_new_kernel(
     launches = driver.calls("cuLaunchKernel")
     assert ["40000000" in launch for launch in launches] == [True, False, True]
     assert len(driver.calls("cuModuleLoad")) == 1
+
+
+def test_a_read_only_import_is_exported_as_read_only(cuda: rh.Device) -> None:
+    def flags(tensor: rh.Tensor, **keywords: Any) -> int:
+        capsule = tensor.__dlpack__(max_version=(1, 0), **keywords)
+        return int(look_into(capsule, versioned=True).flags)
+
+    owner, other = cuda.upload(VALUES), cuda.upload(VALUES)
+    start = address_of(owner)
+    producer = Producer(start, [8, 8])
+    producer.managed.flags = 1
+    tensor = cuda.from_dlpack(producer)
+    assert [flags(tensor), flags(tensor[7, 7]), flags(tensor.T)] == [1, 1, 1]
+    assert [flags(tensor.relu()), flags(tensor, copy=True)] == [0, 2]
+    assert flags(cuda.from_dlpack(Producer(address_of(other), [64]))) == 0
+    # A legacy capsule has no flags, so it gets a copy.
+    assert address_of(tensor) != start
+    with pytest.raises(BufferError, match="read-only"):
+        tensor.__dlpack__(copy=False)

@@ -18,6 +18,7 @@ pub const CUDA_HOST: i32 = 3;
 pub const CUDA_MANAGED: i32 = 13;
 pub const VERSION: (u32, u32) = (1, 0);
 
+const READ_ONLY: u64 = 1;
 const IS_COPIED: u64 = 2;
 /// More axes than any library has.
 const MOST_AXES: usize = 64;
@@ -41,6 +42,8 @@ pub struct Array {
     pub dtype: DType,
     pub shape: Vec<usize>,
     pub strides: Vec<isize>,
+    /// Whether its producer forbids writing to it. A legacy capsule can't say so.
+    pub read_only: bool,
 }
 
 #[repr(C)]
@@ -83,6 +86,7 @@ trait Managed: Sized + 'static {
 
     fn deleter(&self) -> Option<unsafe extern "C" fn(*mut Self)>;
     fn tensor(&self) -> PyResult<&DLTensor>;
+    fn flags(&self) -> u64;
 }
 
 impl Managed for Legacy {
@@ -95,6 +99,10 @@ impl Managed for Legacy {
 
     fn tensor(&self) -> PyResult<&DLTensor> {
         Ok(&self.tensor)
+    }
+
+    fn flags(&self) -> u64 {
+        0
     }
 }
 
@@ -109,6 +117,10 @@ impl Managed for Versioned {
     fn tensor(&self) -> PyResult<&DLTensor> {
         let other = || PyBufferError::new_err(format!("DLPack {} is not version 1", self.major));
         (self.major == VERSION.0).then_some(&self.tensor).ok_or_else(other)
+    }
+
+    fn flags(&self) -> u64 {
+        self.flags
     }
 }
 
@@ -169,7 +181,8 @@ pub fn capsule<'py>(
     if !versioned {
         return seal(py, Legacy { tensor, context, deleter: Some(delete_export) }, numbers, owner);
     }
-    let ((major, minor), flags) = (VERSION, if copied { IS_COPIED } else { 0 });
+    let (major, minor) = VERSION;
+    let flags = if copied { IS_COPIED } else { 0 } | if array.read_only { READ_ONLY } else { 0 };
     let managed = Versioned { major, minor, context, deleter: Some(delete_export), flags, tensor };
     seal(py, managed, numbers, owner)
 }
@@ -231,7 +244,9 @@ fn consume_as<M: Managed>(capsule: &Bound<'_, PyAny>) -> Option<PyResult<(Array,
             NonNull::new(ffi::PyCapsule_GetPointer(capsule, M::FRESH.as_ptr()))?.cast::<M>();
         ffi::PyCapsule_SetName(capsule, M::USED.as_ptr());
         let loan: Box<dyn Send> = Box::new(Loan(managed));
-        Some(managed.as_ref().tensor().and_then(|tensor| tensor.read()).map(|array| (array, loan)))
+        let managed = managed.as_ref();
+        let array = managed.tensor().and_then(|tensor| tensor.read(managed.flags()));
+        Some(array.map(|array| (array, loan)))
     }
 }
 
@@ -239,7 +254,7 @@ impl DLTensor {
     /// # Safety
     ///
     /// `shape` and `strides` are null, or have `ndim` items.
-    unsafe fn read(&self) -> PyResult<Array> {
+    unsafe fn read(&self, flags: u64) -> PyResult<Array> {
         let Self { code, bits, lanes, ndim, .. } = *self;
         let known =
             |(dtype, own): &&(DType, u8)| (*own, dtype.size() * 8, 1) == (code, bits.into(), lanes);
@@ -273,6 +288,7 @@ impl DLTensor {
             dtype,
             strides: strides.unwrap_or_else(|| packed_strides(&shape)),
             shape,
+            read_only: flags & READ_ONLY != 0,
         })
     }
 }

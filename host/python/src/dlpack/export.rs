@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use registry_host as host;
 
 use super::abi::{self, Array};
-use super::{HOST, Place, packed_strides, permit_copy, queue_of};
+use super::{HOST, Place, packed_strides, permit_copy, queue_of, read_only};
 use crate::device::is_plain_cpu;
 use crate::error::OrRaise;
 use crate::waiting;
@@ -68,7 +68,15 @@ fn shared<'py>(
     if backwards {
         permit_copy(py, wish.copy, "a reversed view must be copied", false)?;
     }
-    let copied = backwards || wish.copy == Some(true);
+    let mut copied = backwards || wish.copy == Some(true);
+    // Asking for the address keeps the memory from being updated in place, so a copy doesn't ask.
+    let read_only =
+        !copied && read_only::is_marked(py, py.detach(|| tensor.address()).or_raise(py)?);
+    if read_only && !wish.versioned {
+        let why = "read-only memory must be copied, as a legacy capsule can't mark it";
+        permit_copy(py, wish.copy, why, false)?;
+        copied = true;
+    }
     let lend = || {
         let tensor = if copied { tensor.copied()? } else { tensor.clone() };
         let address = tensor.address()?;
@@ -80,8 +88,8 @@ fn shared<'py>(
     };
     let (tensor, address) = py.detach(lend).or_raise(py)?;
     let strides = tensor.strides().iter().map(|by| by.abs()).collect();
-    let array =
-        Array { address, place, dtype: tensor.dtype(), shape: tensor.shape().into(), strides };
+    let (dtype, shape) = (tensor.dtype(), tensor.shape().into());
+    let array = Array { address, place, dtype, shape, strides, read_only: read_only && !copied };
     abi::capsule(py, &array, Box::new(tensor), wish.versioned, copied)
 }
 
@@ -104,6 +112,6 @@ fn on_host<'py>(
     };
     py.detach(read).or_raise(py)?;
     let address = (memory.as_mut_ptr() as usize + start) as u64;
-    let array = Array { address, place: HOST, dtype, strides: packed_strides(&shape), shape };
+    let array = Array { address, place: HOST, dtype, strides: packed_strides(&shape), shape, read_only: false };
     abi::capsule(py, &array, Box::new(memory), wish.versioned, true)
 }

@@ -6,7 +6,7 @@ use pyo3::types::PyDict;
 use registry_host::{self as host, DType};
 
 use super::abi::{self, Array};
-use super::{HOST, Place, permit_copy, queue_of};
+use super::{HOST, Place, permit_copy, queue_of, read_only};
 use crate::calling::{call, call_half};
 use crate::error::OrRaise;
 use crate::process::Local;
@@ -106,8 +106,9 @@ fn shared(
     if !is_on_gpu(array.place, queue.ordinal) {
         return Err(misplaced(&array));
     }
+    let loan = (read_only::mark(py, &array), Local::new(loan));
     let Array { address, dtype, shape, strides, .. } = array;
-    let (size, loan) = (dtype.size(), Local::new(loan));
+    let size = dtype.size();
     if address.is_multiple_of(size as u64) || shape.contains(&0) {
         let borrow = move || {
             // SAFETY: the loan keeps the array allocated, and its producer has ordered its work.
@@ -133,7 +134,7 @@ fn shared(
 
 /// Uploads an array in host memory, which NumPy packs if it is strided.
 fn from_host(py: Python<'_>, device: &host::Device, array: &Array) -> PyResult<host::Tensor> {
-    let Array { address, place, dtype, shape, strides } = array;
+    let Array { address, place, dtype, shape, strides, .. } = array;
     if !is_on_host(*place) {
         return Err(misplaced(array));
     }

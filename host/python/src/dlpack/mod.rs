@@ -6,6 +6,7 @@
 mod abi;
 mod export;
 mod import;
+mod read_only;
 
 use std::ffi::CString;
 
