@@ -31,6 +31,7 @@ pub mod cli;
 mod discovery;
 mod isolated;
 mod linked;
+mod logging;
 mod monitor;
 mod plugins;
 mod pool;
@@ -41,6 +42,7 @@ mod text;
 mod worker;
 
 pub use half::{bf16, f16};
+pub use logging::log_to_stderr;
 pub use monitor::{Monitor, Reading, Sample, Sampler};
 pub use pool::{DevicePool, Joined, Loss, Reduction, Split};
 pub use registry::{Registry, RegistryBuilder};

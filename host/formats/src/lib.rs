@@ -1,4 +1,5 @@
-//! Tensors in `.npy`, `.npz` and `.safetensors` files.
+//! Tensors in `.npy`, `.npz` and `.safetensors` files, and in the shards that a
+//! `.safetensors.index.json` lists.
 //!
 //! Data streams between the file and the device in pieces, so a tensor is never whole in host
 //! memory. A header is checked against the file's size before anything is allocated for it.
@@ -16,8 +17,11 @@
 //! ```
 
 mod array;
+mod element;
 mod npy;
 mod safetensors;
+mod shards;
+mod whole_file;
 mod write;
 
 use std::fs::File;
@@ -27,9 +31,9 @@ use std::path::{Path, PathBuf};
 use array::Array;
 use registry_core::DType;
 pub use write::save;
-#[doc(hidden)]
-pub use write::{Pending, temporary_for};
 use zip::ZipArchive;
+#[doc(hidden)]
+pub use {element::Exact, whole_file::WholeFile, write::Pending};
 
 use registry_runtime::{Device, Error, Result, Tensor};
 
@@ -53,6 +57,15 @@ enum Contents {
     Npy(File),
     Npz(ZipArchive<BufReader<File>>),
     Safetensors(File, safetensors::Index),
+    Shards(shards::Shards),
+}
+
+#[derive(PartialEq)]
+enum Format {
+    Npy,
+    Npz,
+    Safetensors,
+    Shards,
 }
 
 impl TensorFile {
@@ -61,6 +74,12 @@ impl TensorFile {
         let path = path.as_ref();
         let contents = Contents::open(path).map_err(|problem| file_error(path, problem))?;
         Ok(Self { path: path.to_owned(), contents })
+    }
+
+    /// Whether the file begins as one of the formats that hold tensors by name, damaged or not.
+    #[doc(hidden)]
+    pub fn holds_named_tensors(path: &Path) -> bool {
+        Format::of(path).is_ok_and(|(format, _)| format != Format::Npy)
     }
 
     /// The names of its tensors. The one tensor of a `.npy` file has the empty name.
@@ -72,13 +91,19 @@ impl TensorFile {
                 names.filter_map(|name| name.strip_suffix(".npy").map(str::to_owned)).collect()
             }
             Contents::Safetensors(_, index) => index.names(),
+            Contents::Shards(shards) => shards.names(),
         }
     }
 
-    /// The dtype of a tensor, or `None` for an integer type that only [`load_as`](Self::load_as)
-    /// can read, such as `int16`.
+    /// The dtype of a tensor, or `None` for a type that only [`load_as`](Self::load_as) can read,
+    /// such as `int16` or an 8-bit float.
     pub fn dtype(&mut self, name: &str) -> Result<Option<DType>> {
-        self.with_array(name, |array, _| Ok(array.element.dtype()))
+        self.with_array(name, |array, _, _| Ok(array.element.dtype()))
+    }
+
+    /// Whether a tensor holds floats, of any width.
+    pub fn is_float(&mut self, name: &str) -> Result<bool> {
+        self.with_array(name, |array, _, _| Ok(array.element.is_float()))
     }
 
     /// Copies a tensor to `device`. The empty name stands for a file's only tensor.
@@ -87,29 +112,32 @@ impl TensorFile {
     }
 
     /// As [`load`](Self::load), converting each element to `dtype` on the way, so that the device
-    /// needn't have the file's dtype. Values that an integer type can't hold saturate.
+    /// needn't have the file's dtype.
+    ///
+    /// A float dtype rounds to nearest, and an integer dtype drops the fraction. A value beyond the
+    /// dtype's range is an error that gives the value and its index.
     pub fn load_as(&mut self, name: &str, device: &Device, dtype: DType) -> Result<Tensor> {
         self.load_to(name, device, Some(dtype))
     }
 
     fn load_to(&mut self, name: &str, device: &Device, dtype: Option<DType>) -> Result<Tensor> {
-        let path = self.path.clone();
-        self.with_array(name, |array, data| array.upload(data, device, dtype, &path))
+        self.with_array(name, |array, data, refuse| array.upload(data, device, dtype, refuse))
     }
 
-    /// Calls `f` with a tensor's description and a reader of exactly its data.
+    /// Calls `f` with a tensor's description, a reader that starts at its data, and a maker of
+    /// errors that name it.
     fn with_array<T>(
         &mut self,
         name: &str,
-        f: impl FnOnce(&Array, &mut dyn Read) -> Result<T>,
+        f: impl FnOnce(&Array, &mut dyn Read, &dyn Fn(Problem) -> Error) -> Result<T>,
     ) -> Result<T> {
         let name = self.resolve(name)?;
-        let (array, mut data) =
-            self.contents.find(&name).map_err(|problem| match name.as_str() {
-                "" => file_error(&self.path, problem),
-                name => file_error(&self.path, format!("{name}: {problem}")),
-            })?;
-        f(&array, &mut data)
+        let refuse = |problem: Problem| match name.as_str() {
+            "" => file_error(&self.path, problem),
+            name => file_error(&self.path, format!("{name}: {problem}")),
+        };
+        let (array, mut data) = self.contents.find(&name).map_err(refuse)?;
+        f(&array, &mut data, &refuse)
     }
 
     fn resolve(&self, name: &str) -> Result<String> {
@@ -136,34 +164,51 @@ impl TensorFile {
     }
 }
 
-impl Contents {
-    fn open(path: &Path) -> Result<Self, Problem> {
+impl Format {
+    /// Opens a file, and tells its format by how it begins.
+    fn of(path: &Path) -> Result<(Self, File), Problem> {
         // Opening a FIFO would block until something wrote to it.
         if !std::fs::metadata(path)?.is_file() {
             return Err("not a regular file".into());
         }
         let mut file = File::open(path)?;
         let mut start = Vec::new();
-        (&mut file).take(9).read_to_end(&mut start)?;
+        (&mut file).take(1024).read_to_end(&mut start)?;
         file.rewind()?;
-        if start.starts_with(npy::MAGIC) {
-            Ok(Self::Npy(file))
-        } else if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
-            let archive = ZipArchive::new(BufReader::new(file));
-            Ok(Self::Npz(
-                archive.map_err(|error| format!("a damaged or truncated archive: {error}"))?,
-            ))
-        } else if start.get(8) == Some(&b'{') {
-            let index = safetensors::Index::read(&mut file)?;
-            Ok(Self::Safetensors(file, index))
-        } else {
-            Err(if start.is_empty() {
-                "the file is empty"
-            } else {
-                "not a .npy, .npz or .safetensors file"
+        let format = match &start[..] {
+            [] => return Err("the file is empty".into()),
+            _ if start.starts_with(npy::MAGIC) => Self::Npy,
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Npz,
+            _ if shards::is_index(&start) => Self::Shards,
+            _ if start.get(8) == Some(&b'{') => Self::Safetensors,
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+                return Err("it is UTF-16 text, and an index must be saved as UTF-8".into());
             }
-            .into())
-        }
+            _ => {
+                return Err("not a .npy, .npz, .safetensors or .safetensors.index.json file".into());
+            }
+        };
+        Ok((format, file))
+    }
+}
+
+impl Contents {
+    fn open(path: &Path) -> Result<Self, Problem> {
+        let (format, mut file) = Format::of(path)?;
+        Ok(match format {
+            Format::Npy => Self::Npy(file),
+            Format::Npz => {
+                let archive = ZipArchive::new(BufReader::new(file));
+                Self::Npz(
+                    archive.map_err(|error| format!("a damaged or truncated archive: {error}"))?,
+                )
+            }
+            Format::Safetensors => {
+                let index = safetensors::Index::read(&mut file)?;
+                Self::Safetensors(file, index)
+            }
+            Format::Shards => Self::Shards(shards::Shards::read(path, file)?),
+        })
     }
 
     fn find(&mut self, name: &str) -> Result<(Array, Box<dyn Read + '_>), Problem> {
@@ -192,6 +237,10 @@ impl Contents {
                 file.seek(SeekFrom::Start(offset))?;
                 let data = file.take(array.bytes()?);
                 Ok((array, Box::new(data)))
+            }
+            Self::Shards(shards) => {
+                let (file, shard) = shards.shard_of(name)?;
+                shard.find(name).map_err(|problem| format!("{file}: {problem}").into())
             }
         }
     }

@@ -5,7 +5,8 @@ use std::io::Read;
 use registry_core::DType;
 
 use super::Problem;
-use super::array::{Array, Stored};
+use super::array::Array;
+use super::element::Stored;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit is 10,000 bytes.
@@ -112,7 +113,7 @@ pub(super) fn header(dtype: DType, shape: &[usize]) -> Result<Vec<u8>, Problem> 
         Stored::Float(DType::BF16) => {
             return Err("NumPy has no bf16: write .safetensors, or cast to f32".into());
         }
-        Stored::Float(_) => 'f',
+        Stored::Float(_) | Stored::Float8(_) => 'f',
         Stored::Bool => 'b',
         Stored::Int { signed: true, .. } => 'i',
         Stored::Int { signed: false, .. } => 'u',

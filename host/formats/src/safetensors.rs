@@ -8,7 +8,8 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::Problem;
-use super::array::{Array, Stored};
+use super::array::Array;
+use super::element::{Float8, Stored};
 use registry_runtime::Tensor;
 
 /// The format's own limit.
@@ -19,6 +20,11 @@ const ELEMENTS: &[(Dtype, Stored)] = &[
     (Dtype::F16, Stored::Float(DType::F16)),
     (Dtype::BF16, Stored::Float(DType::BF16)),
     (Dtype::F64, Stored::Float(DType::F64)),
+    (Dtype::F8_E4M3, Stored::Float8(Float8::E4M3)),
+    (Dtype::F8_E5M2, Stored::Float8(Float8::E5M2)),
+    (Dtype::F8_E4M3FNUZ, Stored::Float8(Float8::E4M3Fnuz)),
+    (Dtype::F8_E5M2FNUZ, Stored::Float8(Float8::E5M2Fnuz)),
+    (Dtype::F8_E8M0, Stored::Float8(Float8::E8M0)),
     (Dtype::BOOL, Stored::Bool),
     (Dtype::I8, Stored::Int { signed: true, bytes: 1 }),
     (Dtype::I16, Stored::Int { signed: true, bytes: 2 }),

@@ -1,32 +1,29 @@
 //! Writing tensors, whole or not at all.
 
 use std::cmp::Reverse;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
-use super::{file_error, npy, safetensors};
-use registry_runtime::{Result, Tensor};
+use super::{WholeFile, file_error, npy, safetensors};
+use registry_runtime::{Error, Result, Tensor};
 
 /// Writes named tensors to a `.safetensors` file, or one tensor, whose name is unused, to a `.npy`
 /// file. If that fails, a file that was already there is left as it was.
+///
+/// Links are followed, and a file that was there keeps its owner and permissions.
 pub fn save(path: impl AsRef<Path>, tensors: &[(&str, &Tensor)]) -> Result<()> {
     let mut file = Pending::create(path.as_ref())?;
     file.write(tensors)?;
     file.commit()
 }
 
-/// A file that is written beside its destination, and takes its place only when it is whole.
+/// A tensor file that takes its destination's place only when it is whole.
 pub struct Pending {
     path: PathBuf,
-    /// Where `path` leads, if it is a link.
-    destination: PathBuf,
     is_npy: bool,
-    file: NamedTempFile,
+    file: WholeFile,
 }
 
-#[doc(hidden)]
 impl Pending {
     /// Finds out whether `path` can be written, before any work is spent on it.
     pub fn create(path: &Path) -> Result<Self> {
@@ -36,17 +33,16 @@ impl Pending {
         if !is("npy") && !is("safetensors") {
             return Err(file_error(path, "an output's name must end in .npy or .safetensors"));
         }
-        let destination = path.canonicalize().or_else(|_| std::path::absolute(path));
-        let destination = destination.map_err(|error| file_error(path, error))?;
-        let file = temporary_for(&destination)
-            .map_err(|error| file_error(path, format!("can't be written: {error}")))?;
-        Ok(Self { path: path.to_owned(), destination, is_npy: is("npy"), file })
+        let file = WholeFile::create(path).map_err(|error| Error::unwritten(path, &error))?;
+        Ok(Self { path: path.to_owned(), is_npy: is("npy"), file })
     }
 
-    pub fn replaces(&self, other: &Self) -> bool {
-        self.destination == other.destination
+    /// Whether `path` leads to the file that this will replace.
+    pub fn replaces(&self, path: &Path) -> bool {
+        self.file.replaces(path)
     }
 
+    /// Puts the tensors on the disk. Call it once.
     pub fn write(&mut self, tensors: &[(&str, &Tensor)]) -> Result<()> {
         // The widest first, so that every tensor's data is aligned.
         let mut tensors = tensors.to_vec();
@@ -64,36 +60,15 @@ impl Pending {
             .into()),
         };
         let header = header.map_err(|problem| file_error(&self.path, problem))?;
-        let mut append = |bytes: &[u8]| {
-            self.file.as_file_mut().write_all(bytes).map_err(|error| file_error(&self.path, error))
-        };
+        let unwritten = |error| Error::unwritten(&self.path, &error);
+        let mut append = |bytes: &[u8]| self.file.write_all(bytes).map_err(unwritten);
         append(&header)?;
-        tensors.iter().try_for_each(|(_, tensor)| tensor.read_chunks(|_, chunk| append(chunk)))
+        tensors.iter().try_for_each(|(_, tensor)| tensor.read_chunks(|_, chunk| append(chunk)))?;
+        self.file.sync().map_err(unwritten)
     }
 
+    /// Gives the destination what was written.
     pub fn commit(self) -> Result<()> {
-        let synced = self.file.as_file().sync_all();
-        let moved = synced
-            .and_then(|()| self.file.persist(&self.destination).map_err(|failed| failed.error));
-        moved.map(drop).map_err(|error| file_error(&self.path, error))
+        self.file.commit().map_err(|error| Error::unwritten(&self.path, &error))
     }
-}
-
-/// A new file beside `destination`, with its permissions if it exists.
-pub fn temporary_for(destination: &Path) -> io::Result<NamedTempFile> {
-    let existing = destination.metadata().ok();
-    if existing
-        .as_ref()
-        .is_some_and(|existing| !existing.is_file() || existing.permissions().readonly())
-    {
-        return Err(io::Error::other("it is read-only, or not a regular file"));
-    }
-    let folder = destination.parent().filter(|folder| !folder.as_os_str().is_empty());
-    // Made as any new file is, so that the umask applies.
-    let file = tempfile::Builder::new()
-        .make_in(folder.unwrap_or(Path::new(".")), |path| std::fs::File::create_new(path))?;
-    if let Some(existing) = existing {
-        file.as_file().set_permissions(existing.permissions())?;
-    }
-    Ok(file)
 }

@@ -35,7 +35,7 @@ impl Log for Queue {
 
 pub fn start() {
     if std::env::var_os("REGISTRY_HOST_LOG").is_some_and(|filter| !filter.is_empty()) {
-        return registry_host::cli::bindings::log_to_stderr();
+        return registry_host::log_to_stderr();
     }
     let (sender, receiver) = sync_channel(BACKLOG);
     if log::set_boxed_logger(Box::new(Queue(sender))).is_ok() {

@@ -137,7 +137,11 @@ pub fn select_from(
     selector: &str,
     dtypes: Vec<Bound<'_, PyAny>>,
 ) -> PyResult<String> {
-    Ok(selection(&from_json::<Report>(py, "Report", report)?.select(query(selector, &dtypes)?).or_raise(py)?))
+    Ok(selection(
+        &from_json::<Report>(py, "Report", report)?
+            .select(query(selector, &dtypes)?)
+            .or_raise(py)?,
+    ))
 }
 
 /// A report as `registry-host list` prints it.

@@ -100,6 +100,8 @@ pub enum Error {
         path: PathBuf,
         /// What is wrong.
         problem: String,
+        /// What the system reported, if it refused to write the file.
+        refusal: Option<std::io::ErrorKind>,
     },
     /// The application's own error, from a function that it gave to a graph or a pool.
     #[error(transparent)]
@@ -123,7 +125,13 @@ impl Error {
 
     #[doc(hidden)]
     pub fn file(path: impl Into<PathBuf>, problem: impl Into<String>) -> Self {
-        Self::File { path: path.into(), problem: problem.into() }
+        Self::File { path: path.into(), problem: problem.into(), refusal: None }
+    }
+
+    #[doc(hidden)]
+    pub fn unwritten(path: impl Into<PathBuf>, error: &std::io::Error) -> Self {
+        let problem = format!("can't be written: {error}");
+        Self::File { path: path.into(), problem, refusal: Some(error.kind()) }
     }
 
     #[cold]

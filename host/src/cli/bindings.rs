@@ -23,8 +23,3 @@ pub fn listing(report: &Report) -> String {
 pub fn is_fault(reason: &Reason) -> bool {
     crate::discovery::faults::is_fault(reason)
 }
-
-/// Sends the log records that `REGISTRY_HOST_LOG` asks for to standard error.
-pub fn log_to_stderr() {
-    super::logging::start();
-}

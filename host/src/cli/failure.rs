@@ -1,7 +1,7 @@
 //! How a subcommand fails, and the exit code for each way.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 
 use crate::{DeviceError, Error, Reason, text};
 
@@ -60,10 +60,25 @@ impl From<Error> for Failure {
             Error::Unavailable { .. } => UNAVAILABLE,
             Error::Device { error: DeviceError::Invalid(_), .. } => USAGE,
             Error::Device { .. } => FAILED,
+            Error::File { refusal: Some(refusal), .. } if !blames_the_path(*refusal) => FAILED,
             _ => USAGE,
         };
         Self { code, message: Some(error.to_string()), reason: error.reason().cloned() }
     }
+}
+
+/// Whether a file couldn't be written because of the path that the user gave, and not the disk.
+fn blames_the_path(refusal: ErrorKind) -> bool {
+    matches!(
+        refusal,
+        ErrorKind::NotFound
+            | ErrorKind::PermissionDenied
+            | ErrorKind::NotADirectory
+            | ErrorKind::IsADirectory
+            | ErrorKind::InvalidFilename
+            | ErrorKind::InvalidInput
+            | ErrorKind::ReadOnlyFilesystem
+    )
 }
 
 impl From<std::io::Error> for Failure {

@@ -13,7 +13,6 @@ mod failure;
 mod health;
 mod inspect;
 mod list;
-mod logging;
 mod man;
 mod monitor;
 mod new_plugin;
@@ -21,6 +20,7 @@ mod ops;
 mod output;
 mod run;
 mod schema;
+mod signals;
 mod table;
 
 use std::ffi::OsString;
@@ -123,7 +123,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>, settings: RegistryBuilder)
             return if error.use_stderr() { failure::USAGE } else { 0 };
         }
     };
-    logging::start();
+    crate::log_to_stderr();
     let outcome = Output::take().map_err(Failure::from).and_then(|out| {
         let mut context = Context {
             registry: global.registry(settings),

@@ -38,7 +38,7 @@ impl Style {
     }
 }
 
-pub(super) fn wants_colour(stream: &impl IsTerminal) -> bool {
+fn wants_colour(stream: &impl IsTerminal) -> bool {
     let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     stream.is_terminal() && set("NO_COLOR").is_none() && set("TERM").is_none_or(|it| it != "dumb")
 }

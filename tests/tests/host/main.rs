@@ -10,3 +10,4 @@ mod manuals;
 mod pool;
 mod run;
 mod template;
+mod written_files;

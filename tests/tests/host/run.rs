@@ -58,9 +58,10 @@ fn removing_a_plugin_uninstalls_its_backend_and_putting_it_back_restores_it() {
 #[test]
 fn literals_attributes_and_casts_give_printed_results() {
     let machine = Machine::new();
-    let cases: [(&[&str], &str); 9] = [
+    let cases: [(&[&str], &str); _] = [
         (&["full", "--attr", "shape=1000000000000,0"], "[] of shape [1000000000000, 0]"),
-        (&["abs", "i64:4294967297", "--cast", "i32"], "i32:2147483647"),
+        (&["abs", "[9007199254740993]", "--cast", "i64"], "i64:[9007199254740993]"),
+        (&["neg", "[1e40]", "--cast", "f64"], "f64:[-1e40]"),
         (&["matmul", "[[1,2],[3,4]]", "[[1,0],[1,1]]"], "[[3.0, 2.0],\n [7.0, 4.0]]"),
         (&["sum", "[[1,2],[3,4]]", "--attr", "axes=0", "--attr", "keepdims=true"], "[[4.0, 6.0]]"),
         (&["gather", "[5,6,7]", "i32:[-1,0]", "--cast", "u8"], "u8:[7, 5]"),
@@ -81,8 +82,15 @@ fn literals_attributes_and_casts_give_printed_results() {
 #[test]
 fn mistakes_are_explained_with_their_exit_code() {
     let machine = Machine::new();
-    let cases: [(&[&str], i32, &str); 15] = [
+    let cases: [(&[&str], i32, &str); _] = [
         (&["eigh", "[[1]]", "-o", "y.npy", "-o", "./y.npy"], 2, "twice"),
+        (&["relu", "[1e40]"], 2, "the value 1e40 doesn't fit f32"),
+        (&["relu", "[1e999]", "--cast", "f64"], 2, "1e999"),
+        (&["relu", "[3e9]", "--cast", "i32"], 2, "the value 3000000000 doesn't fit i32"),
+        (&["relu", "i32:70000", "--cast", "f16"], 2, "the value 70000 doesn't fit f16"),
+        (&["relu", "[nan]", "--cast", "i32"], 2, "the value NaN doesn't fit i32"),
+        (&["attention", "[[1]]", "[[1]]", "[[1]]", "i32:[[0]]", "--cast", "f32"], 2, "i32"),
+        (&["relu", "[1]", "-o", "nowhere/y.npy"], 2, "can't be written"),
         (&["relu", "no[1].npy"], 2, "No such file"),
         (&["add", "[1,2]", "[1,2,3]"], 2, "[2] and [3] don't broadcast"),
         (&["matmul", "[[1,2]]", "[[1,2]]"], 2, "can't multiply [1, 2] by [1, 2]"),

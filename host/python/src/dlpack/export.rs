@@ -112,6 +112,13 @@ fn on_host<'py>(
     };
     py.detach(read).or_raise(py)?;
     let address = (memory.as_mut_ptr() as usize + start) as u64;
-    let array = Array { address, place: HOST, dtype, strides: packed_strides(&shape), shape, read_only: false };
+    let array = Array {
+        address,
+        place: HOST,
+        dtype,
+        strides: packed_strides(&shape),
+        shape,
+        read_only: false,
+    };
     abi::capsule(py, &array, Box::new(memory), wish.versioned, true)
 }

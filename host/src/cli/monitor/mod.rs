@@ -33,6 +33,9 @@ pub(super) struct Watch {
 impl Watch {
     pub(super) fn run(self, context: &mut Context) -> Outcome {
         let mut monitor = Monitor::new(&context.registry, &self.device)?;
+        if let Some(Some(_)) = self.prometheus {
+            super::signals::abandon_files_on_signal()?;
+        }
         let once = matches!(self.prometheus, Some(None)).then_some(1);
         let (mut history, mut began) = (VecDeque::new(), Instant::now());
         for number in 0..self.count.or(once).unwrap_or(u64::MAX) {
@@ -69,7 +72,7 @@ impl Watch {
 
 /// A collector may read at any moment, so it must never see half a file.
 fn replace(path: &Path, text: &str) -> std::io::Result<()> {
-    let mut file = crate::files::temporary_for(path)?;
+    let mut file = crate::files::WholeFile::create(path)?;
     file.write_all(text.as_bytes())?;
-    file.persist(path).map(drop).map_err(|failed| failed.error)
+    file.commit()
 }

@@ -1,6 +1,6 @@
 //! An `INPUT` of the command line.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::literal::Literal;
 use crate::files::TensorFile;
@@ -18,32 +18,42 @@ pub(super) struct Input {
 
 enum Origin {
     Literal(Literal),
-    File(Box<TensorFile>, String),
+    File { path: PathBuf, file: Box<TensorFile>, name: String },
 }
 
 impl Input {
     /// `role` is the op's name for this input.
     pub fn parse(text: &str, cast: Option<DType>, role: Option<&str>) -> Result<Self> {
-        let is_data = |own: Option<DType>| match role {
-            Some("mask?") => own != Some(DType::Bool),
+        // A mask of floats is added to the scores. As floats, 0 and 1 would mask nothing.
+        let is_data = |is_float: bool| match role {
+            Some("mask?") => is_float,
             role => !role.is_some_and(|role| NOT_DATA.contains(&role)),
         };
         let is_indices = matches!(role, Some("indices" | "targets"));
         if !Path::new(text).exists() && Literal::looks_like(text) {
             let literal = Literal::parse(text)?;
-            let dtype = cast.filter(|_| is_data(Some(literal.dtype))).unwrap_or(literal.dtype);
+            let dtype = cast.filter(|_| is_data(literal.dtype.is_float())).unwrap_or(literal.dtype);
             return Ok(Self { origin: Origin::Literal(literal), dtype: Some(dtype), is_indices });
         }
         let (path, name) = split_name(text);
         let mut file = TensorFile::open(path)?;
-        let own = file.dtype(name)?;
+        let (own, is_float) = (file.dtype(name)?, file.is_float(name)?);
         let dtype = match cast {
-            Some(cast) if is_data(own) => Some(cast),
+            Some(cast) if is_data(is_float) => Some(cast),
             // Indices of a width that tensors lack.
-            Some(_) => own.or(Some(DType::I32)),
+            Some(_) => own.or(Some(if is_float { DType::F32 } else { DType::I32 })),
             None => own,
         };
-        Ok(Self { origin: Origin::File(Box::new(file), name.to_owned()), dtype, is_indices })
+        let origin = Origin::File { path: path.into(), file: Box::new(file), name: name.into() };
+        Ok(Self { origin, dtype, is_indices })
+    }
+
+    /// The file that it comes from.
+    pub fn path(&self) -> Option<&Path> {
+        match &self.origin {
+            Origin::Literal(_) => None,
+            Origin::File { path, .. } => Some(path),
+        }
     }
 
     /// The dtype that a device needs for it.
@@ -52,7 +62,7 @@ impl Input {
     }
 
     pub fn load(&mut self, device: &Device) -> Result<Tensor> {
-        // NumPy's indices are i64. Saturating keeps one that is out of range so.
+        // NumPy's indices are i64. One that i32 can't hold is refused.
         let narrow = self.is_indices
             && self.dtype == Some(DType::I64)
             && device.require(DType::I64).is_err();
@@ -60,8 +70,8 @@ impl Input {
             (Origin::Literal(literal), dtype) => {
                 literal.upload(device, dtype.unwrap_or(literal.dtype))
             }
-            (Origin::File(file, name), Some(dtype)) => file.load_as(name, device, dtype),
-            (Origin::File(file, name), None) => file.load(name, device),
+            (Origin::File { file, name, .. }, Some(dtype)) => file.load_as(name, device, dtype),
+            (Origin::File { file, name, .. }, None) => file.load(name, device),
         }
     }
 }
@@ -69,8 +79,9 @@ impl Input {
 /// `FILE:NAME`, where either part may have colons of its own.
 fn split_name(text: &str) -> (&str, &str) {
     let splits = || text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
-    let archive =
-        |(path, _): &(&str, &str)| path.ends_with(".npz") || path.ends_with(".safetensors");
+    let archive = |(path, _): &(&str, &str)| {
+        [".npz", ".safetensors", ".json"].iter().any(|end| path.ends_with(end))
+    };
     if Path::new(text).exists() {
         return (text, "");
     }

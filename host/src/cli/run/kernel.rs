@@ -88,7 +88,7 @@ fn output(text: &str) -> Option<(DType, Vec<usize>)> {
 
 /// A kernel sees only a scalar's bits and size.
 fn with_scalar(kernel: CustomKernel, literal: &Literal) -> Option<CustomKernel> {
-    let bits = literal.bits(literal.dtype).next().filter(|_| literal.shape.is_empty())?;
+    let bits = literal.bits(literal.dtype).ok()?.pop().filter(|_| literal.shape.is_empty())?;
     match literal.dtype.size() {
         4 => Some(kernel.scalar(bits as u32)),
         8 => Some(kernel.scalar(bits as i64)),

@@ -1,7 +1,6 @@
 //! Tensors written on the command line, such as `[[1,2],[3,4]]` and `i32:[0,2]`.
 
-use registry_core::expr::cast;
-
+use crate::files::Exact;
 use crate::{DType, Device, Error, Result, Tensor};
 use registry_runtime::MAX_AXES;
 
@@ -9,8 +8,10 @@ use registry_runtime::MAX_AXES;
 pub(super) struct Literal {
     pub dtype: DType,
     pub shape: Vec<usize>,
-    /// Each element: the bits of an `f64` if the dtype is a float, and else of an `i64`.
-    pub wide: Vec<u64>,
+    /// Each element as it was written, so that `--cast` rounds it only once.
+    pub values: Vec<Exact>,
+    /// How errors name it.
+    name: String,
 }
 
 /// The dtype that a prefix names, and the rest.
@@ -30,15 +31,21 @@ impl Literal {
     pub fn parse(text: &str) -> Result<Self> {
         let (dtype, mut rest) = split_dtype(text);
         let truths = rest.contains("true") || rest.contains("false");
-        let dtype = dtype.unwrap_or(if truths { DType::Bool } else { DType::F32 });
-        let mut literal = Self { dtype, shape: Vec::new(), wide: Vec::new() };
+        let mut literal = Self {
+            dtype: dtype.unwrap_or(if truths { DType::Bool } else { DType::F32 }),
+            shape: Vec::new(),
+            values: Vec::new(),
+            name: format!("the literal {}", shortened(text)),
+        };
         let shape = literal.item(&mut rest, 0).and_then(|shape| match rest.trim() {
             "" => Ok(shape),
             extra => Err(format!("{:?} follows its end", shortened(extra))),
         });
-        literal.shape = shape.map_err(|problem| {
-            Error::argument(&format!("the literal {}", shortened(text)), problem)
-        })?;
+        literal.shape = shape.map_err(|problem| Error::argument(&literal.name, problem))?;
+        // Without a prefix, the values need fit only the dtype that they are loaded as.
+        if let Some(named) = dtype {
+            literal.bits(named)?;
+        }
         Ok(literal)
     }
 
@@ -47,7 +54,7 @@ impl Literal {
         if !eat(rest, '[') {
             let (word, after) = rest.split_at(rest.find([',', ']', '[']).unwrap_or(rest.len()));
             *rest = after;
-            self.wide.push(self.element(word.trim())?);
+            self.values.push(self.element(word.trim())?);
             return Ok(Vec::new());
         }
         if depth == MAX_AXES {
@@ -68,32 +75,37 @@ impl Literal {
         Ok(inner)
     }
 
-    fn element(&self, word: &str) -> Result<u64, String> {
-        let fits = |value: &u64| {
-            cast(self.dtype, DType::I64, cast(DType::I64, self.dtype, *value)) == *value
+    fn element(&self, word: &str) -> Result<Exact, String> {
+        let value = match (word, word.parse::<i128>()) {
+            ("true" | "false", _) if self.dtype == DType::Bool => {
+                Some(Exact::Int((word == "true").into()))
+            }
+            (_, Ok(value)) if self.dtype == DType::Bool && !matches!(value, 0 | 1) => None,
+            // As a float, `-0` has a sign.
+            (_, Ok(value)) if value != 0 || !self.dtype.is_float() => Some(Exact::Int(value)),
+            _ if self.dtype.is_float() => {
+                // Digits that overflow `f64` parse as an infinity too.
+                let spelled = |value: &f64| value.is_finite() || !word.contains(char::is_numeric);
+                word.parse().ok().filter(spelled).map(Exact::Float)
+            }
+            _ => None,
         };
-        let bits = match word {
-            _ if self.dtype.is_float() => word.parse().ok().map(f64::to_bits),
-            "true" | "false" if self.dtype == DType::Bool => Some(u64::from(word == "true")),
-            _ => word.parse::<i64>().ok().map(|value| value as u64).filter(fits),
-        };
-        bits.ok_or_else(|| format!("{:?} is not a value of {}", shortened(word), self.dtype))
+        value.ok_or_else(|| format!("{:?} is not a value of {}", shortened(word), self.dtype))
     }
 
-    /// The bits of each element as `dtype`.
-    pub fn bits(&self, dtype: DType) -> impl Iterator<Item = u64> {
-        let floats = self.dtype.is_float();
-        self.wide.iter().map(move |&bits| match dtype {
-            _ if floats => cast(DType::F64, dtype, bits),
-            DType::I64 => bits,
-            // Through f64, so that integers saturate as a file's do.
-            _ => cast(DType::F64, dtype, (bits as i64 as f64).to_bits()),
-        })
+    /// The bits of each element as `dtype`, if all are in its range.
+    pub fn bits(&self, dtype: DType) -> Result<Vec<u64>> {
+        let bits = |value: &Exact| {
+            let refusal = || format!("the value {value} doesn't fit {dtype}");
+            value.to_bits(dtype).ok_or_else(|| Error::argument(&self.name, refusal()))
+        };
+        self.values.iter().map(bits).collect()
     }
 
     pub fn upload(&self, device: &Device, dtype: DType) -> Result<Tensor> {
         let bytes: Vec<u8> = self
-            .bits(dtype)
+            .bits(dtype)?
+            .into_iter()
             .flat_map(|bits| bits.to_le_bytes().into_iter().take(dtype.size()))
             .collect();
         device.upload_bytes(dtype, &self.shape, &bytes)
@@ -138,6 +150,9 @@ mod tests {
             "u8:256",
             "i32:1.5",
             "u32:-1",
+            "bool:2",
+            "f16:70000",
+            "f64:1e400",
             &"[".repeat(999),
         ] {
             assert!(Literal::parse(text).is_err(), "{text}");

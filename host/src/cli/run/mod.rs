@@ -3,6 +3,7 @@
 mod input;
 mod kernel;
 mod literal;
+mod output;
 mod print;
 
 use std::path::PathBuf;
@@ -10,10 +11,10 @@ use std::path::PathBuf;
 use clap::Args;
 
 use self::input::Input;
+use self::output::Outputs;
 use super::Context;
 use super::args::DeviceArgs;
 use super::failure::{Failure, Outcome};
-use crate::files::Pending;
 use crate::{
     AttrValue, Attrs, CustomKernel, DType, Device, DeviceError, Error, Op, Result, Tensor,
 };
@@ -30,13 +31,15 @@ Examples:
 pub(super) struct Run {
     /// An op (see `registry-host ops`), or a kernel: a .wgsl, .ptx or .mlir file
     op: String,
-    /// x.npy, x.npz:NAME, x.safetensors:NAME, or a literal such as [[1,2],[3,4]] or i32:[0,2]
+    /// x.npy, x.npz:NAME, x.safetensors:NAME, x.safetensors.index.json:NAME, or a literal such as
+    /// [[1,2],[3,4]] or i32:[0,2]
     #[arg(value_name = "INPUT", allow_negative_numbers = true)]
     inputs: Vec<String>,
     /// Set an attribute (repeatable). Lists are comma-separated
     #[arg(long = "attr", value_name = "KEY=VALUE", value_parser = key_and_value)]
     attrs: Vec<(String, String)>,
-    /// Convert the inputs to this dtype as they load. Indices and masks keep theirs
+    /// Convert the inputs to this dtype as they load, refusing a value beyond its range. Indices
+    /// and masks keep theirs
     #[arg(long, value_name = "DTYPE", value_parser = dtype)]
     cast: Option<DType>,
     /// Write to a .npy or .safetensors file instead of printing: one for each output, or one
@@ -67,16 +70,7 @@ impl Run {
             Input::parse(text, self.cast, op.and_then(|op| op.inputs().get(position).copied()))
         });
         let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let mut files =
-            self.outputs.iter().map(|path| Pending::create(path)).collect::<Result<Vec<_>>>()?;
-        if let Some(twice) =
-            (1..files.len()).find(|&at| files[..at].iter().any(|file| file.replaces(&files[at])))
-        {
-            return Err(Failure::usage(format!(
-                "-o names {} twice",
-                self.outputs[twice].display()
-            )));
-        }
+        let files = Outputs::create(&self.outputs, &inputs)?;
         let (device, results) =
             self.compute(context, &mut inputs).map_err(|error| match error {
                 Error::MissingDType { device, dtype, .. } => Failure::usage(format!(
@@ -84,27 +78,7 @@ impl Run {
                 )),
                 other => other.into(),
             })?;
-
-        let names: Vec<String> =
-            (0..results.len()).map(|position| format!("output{position}")).collect();
-        let named: Vec<(&str, &Tensor)> = names.iter().map(String::as_str).zip(&results).collect();
-        match &mut files[..] {
-            [] => {}
-            [only] => only.write(&named)?,
-            files if files.len() == named.len() => {
-                files
-                    .iter_mut()
-                    .zip(named.chunks(1))
-                    .try_for_each(|(file, one)| file.write(one))?;
-            }
-            files => {
-                let (op, outputs, files) = (&self.op, named.len(), files.len());
-                return Err(Failure::usage(format!(
-                    "{op} has {outputs} output(s), but -o was given {files} times"
-                )));
-            }
-        }
-        files.into_iter().try_for_each(Pending::commit)?;
+        files.write(&self.op, &results)?;
         Ok(print::results(context, &device, &results, &self.outputs)?)
     }
 
