@@ -19,7 +19,7 @@ use super::v1::{self, Handle, RawCallback, RawDevice, RawDispatch, RawHostBuffer
 use super::wire::{KernelInfo, checked, encode, outcome, reply};
 use crate::dispatch::recast;
 use crate::ext::{GraphSpec, Metrics, NativeQueue};
-use crate::fork::Process;
+use crate::fork::{Hold, Process};
 use crate::{DType, Device, DeviceError, OpSpec, Prepared};
 
 type Result<T> = std::result::Result<T, DeviceError>;
@@ -145,6 +145,13 @@ impl DeviceHandle {
         self
     }
 
+    /// Keeps forks out of a call, if children may use the device. See [`Hold`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn hold_forks(&self) -> Option<Hold> {
+        self.0.process.is_none().then(Hold::take)
+    }
+
     /// Fails in a forked child of the process that opened the device.
     #[doc(hidden)]
     #[inline]
@@ -176,6 +183,7 @@ impl DeviceHandle {
             let requested = (len as u64).saturating_mul(dtype.size() as u64);
             return Err(DeviceError::OutOfMemory { requested, free: None });
         }
+        let _hold = self.hold_forks();
         // SAFETY: see the module's rule.
         let this = outcome::<_, DeviceError>(unsafe {
             (self.0.table.alloc)(self.this()?, dtype.name().into(), len)
@@ -186,6 +194,7 @@ impl DeviceHandle {
     /// Prepares an op.
     pub fn prepare(&self, op: &OpSpec) -> Result<Prepared<Kernel>> {
         let text = encode::<DeviceError>(op)?;
+        let _hold = self.hold_forks();
         // SAFETY: see the module's rule.
         let raw = outcome::<_, DeviceError>(unsafe {
             (self.0.table.prepare)(self.this()?, text.as_rstr(), attachment(op))
@@ -204,6 +213,7 @@ impl DeviceHandle {
     /// kernel's op spec says: in dtype, layout, bounds and aliasing.
     #[inline]
     pub unsafe fn submit(&self, launches: &[Launch<'_>]) -> Result<()> {
+        let _hold = self.hold_forks();
         // SAFETY: `Launch` is transparent, and the caller vouches for what it holds.
         outcome(unsafe { (self.0.table.submit)(self.this()?, recast(launches).into()) })
     }
@@ -211,6 +221,7 @@ impl DeviceHandle {
     /// Waits for queued work, and returns `false` if the timeout passed first.
     pub fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
         let nanoseconds = timeout.and_then(|timeout| u64::try_from(timeout.as_nanos()).ok());
+        let _hold = self.hold_forks();
         // SAFETY: see the module's rule.
         outcome(unsafe { (self.0.table.wait)(self.this()?, nanoseconds.into()) })
     }
@@ -227,6 +238,7 @@ impl DeviceHandle {
         let table = self.0.graph.ok_or_else(|| lacks(v1::GRAPH))?;
         let text = encode::<DeviceError>(graph)?;
         let attachments: Vec<_> = graph.ops.iter().map(attachment).collect();
+        let _hold = self.hold_forks();
         // SAFETY: see the module's rule.
         let this = outcome::<_, DeviceError>(unsafe {
             (table.compile)(self.this()?, text.as_rstr(), attachments[..].into())
@@ -237,12 +249,14 @@ impl DeviceHandle {
     /// Reads the device's figures.
     pub fn sample(&self) -> Result<Metrics> {
         let table = self.0.metrics.ok_or_else(|| lacks(v1::METRICS))?;
+        let _hold = self.hold_forks();
         // SAFETY: see the module's rule.
         reply(unsafe { (table.sample)(self.this()?) })
     }
 
     /// Gives pooled memory back, if the device keeps any.
     pub fn trim(&self) -> Result<()> {
+        let _hold = self.hold_forks();
         // SAFETY: see the module's rule.
         self.0.pool.map_or(Ok(()), |table| outcome(unsafe { (table.trim)(self.this()?) }))
     }
@@ -339,6 +353,7 @@ impl Buffer {
     pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
         self.check_range(offset, data.len())?;
         let device = &self.device;
+        let _hold = device.hold_forks();
         // SAFETY: see the module's rule; the range was checked.
         outcome(unsafe { (device.0.table.write)(device.this()?, self.this.0, offset, data.into()) })
     }
@@ -347,6 +362,7 @@ impl Buffer {
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
         self.check_range(offset, into.len())?;
         let device = &self.device;
+        let _hold = device.hold_forks();
         // SAFETY: see the module's rule; the range was checked.
         outcome(unsafe { (device.0.table.read)(device.this()?, self.this.0, offset, into.into()) })
     }
@@ -372,6 +388,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if self.device.0.is_ours() {
+            let _hold = self.device.hold_forks();
             // SAFETY: this device made the handle, and it is not used again.
             unsafe { (self.device.0.table.drop_buffer)(self.this.0) }
         }
@@ -396,6 +413,7 @@ impl Kernel {
 impl Drop for Kernel {
     fn drop(&mut self) {
         if self.device.0.is_ours() {
+            let _hold = self.device.hold_forks();
             // SAFETY: this device made the handle, and it is not used again.
             unsafe { (self.device.0.table.drop_kernel)(self.this.0) }
         }
