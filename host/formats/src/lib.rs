@@ -180,7 +180,7 @@ impl Format {
             _ if start.starts_with(npy::MAGIC) => Self::Npy,
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Npz,
             _ if shards::is_index(&start) => Self::Shards,
-            _ if start.get(8) == Some(&b'{') => Self::Safetensors,
+            [_, _, _, _, 0, _, _, _, b'{', ..] => Self::Safetensors,
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
                 return Err("it is UTF-16 text, and an index must be saved as UTF-8".into());
             }

@@ -112,7 +112,7 @@ class Device:
         """A tensor of another library's array, which shares its memory where the device can."""
     def zeros(self, shape: _Counts, dtype: DTypeLike | None = None) -> Tensor: ...
     def full(self, shape: _Counts, value: _Number, dtype: DTypeLike | None = None) -> Tensor: ...
-    def run(self, op: str, /, *inputs: _Operand, **attributes: Any) -> Any:
+    def run(self, op: str, /, *inputs: _Operand | Sequence[Tensor], **attributes: Any) -> Any:
         """Runs an op by name. It gives a tensor, or a tuple if there are several."""
     def wait(self, timeout: float | None = None) -> bool:
         """Waits for the work queued so far. It returns `False` if `timeout` seconds pass first."""

@@ -100,7 +100,8 @@ def test_what_a_tensor_cant_hold_is_refused(
 @pytest.mark.filterwarnings("error")
 def test_what_fits_is_converted_exactly_or_rounded(cpu: rh.Device) -> None:
     assert cpu.upload([2**62 + 1, 0.5], "i64").tolist() == [2**62 + 1, 0]
-    assert cpu.upload([np.uint64(2**62 + 1), -1]).tolist() == [2**62 + 1, -1]
+    mixed: list[Any] = [np.uint64(2**62 + 1), -1]
+    assert cpu.upload(mixed).tolist() == [2**62 + 1, -1]
     assert cpu.upload([10**30, 0.5]).tolist() == [np.float32(1e30), 0.5]
     assert cpu.upload([2**63 + 5, 0], "f64").tolist() == [2.0**63, 0]
     assert cpu.upload([65519.0, -np.inf, 1e-30], "f16").tolist() == [65504, -np.inf, 0]

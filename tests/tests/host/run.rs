@@ -91,6 +91,7 @@ fn mistakes_are_explained_with_their_exit_code() {
         (&["relu", "[nan]", "--cast", "i32"], 2, "the value NaN doesn't fit i32"),
         (&["attention", "[[1]]", "[[1]]", "[[1]]", "i32:[[0]]", "--cast", "f32"], 2, "i32"),
         (&["relu", "[1]", "-o", "nowhere/y.npy"], 2, "can't be written"),
+        (&["relu", ""], 2, "an INPUT is empty"),
         (&["relu", "no[1].npy"], 2, "No such file"),
         (&["add", "[1,2]", "[1,2,3]"], 2, "[2] and [3] don't broadcast"),
         (&["matmul", "[[1,2]]", "[[1,2]]"], 2, "can't multiply [1, 2] by [1, 2]"),

@@ -55,8 +55,10 @@ fn without_default_features_the_tree_is_small_and_plugin_files_load() {
 
     let tree = Run::of(cargo(&app.folder, "tree").arg("--prefix=none")).exits(0).stdout;
     assert!(tree.contains("\nregistry-backend-cpu "), "{tree}");
-    for unwanted in ["wgpu", "naga", "ash", "nvml", "pjrt", "clap", "anst", "indicatif", "console"]
-    {
+    let backends = ["wgpu", "naga", "ash", "nvml", "pjrt"];
+    let command = ["clap", "anst", "indicatif", "console", "signal-hook"];
+    let features = ["registry-conformance", "registry-formats", "safetensors", "zip"];
+    for unwanted in [&backends[..], &command, &features].concat() {
         assert!(!tree.contains(&format!("\n{unwanted}")), "{unwanted} is in:\n{tree}");
     }
 

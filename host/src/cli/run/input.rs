@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::literal::Literal;
 use crate::files::TensorFile;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Device, Error, Result, Tensor};
 
 /// Inputs whose dtype is not that of the op's data.
 const NOT_DATA: &[&str] = &["indices", "targets", "packed", "condition"];
@@ -34,6 +34,9 @@ impl Input {
             let literal = Literal::parse(text)?;
             let dtype = cast.filter(|_| is_data(literal.dtype.is_float())).unwrap_or(literal.dtype);
             return Ok(Self { origin: Origin::Literal(literal), dtype: Some(dtype), is_indices });
+        }
+        if text.trim().is_empty() {
+            return Err(Error::argument("run", "an INPUT is empty: give a file or a literal"));
         }
         let (path, name) = split_name(text);
         let mut file = TensorFile::open(path)?;
