@@ -28,18 +28,11 @@
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod discovery;
-mod isolated;
 mod linked;
 mod logging;
 mod monitor;
-mod plugins;
 mod pool;
 mod registry;
-mod report;
-mod select;
-mod text;
-mod worker;
 
 pub use half::{bf16, f16};
 pub use logging::log_to_stderr;
@@ -54,6 +47,9 @@ pub use registry_core::{
     BackendEntry, BackendFactory, Cause, DType, DeviceError, DeviceType, Execution, Faults,
     Identity, Isolation, MemKind, Reason, Source, Status, link_backend,
 };
+pub use registry_discovery::identity::PhysicalDevice;
+pub use registry_discovery::select::{Query, Selection, Skipped};
+pub use registry_discovery::{Report, Selected, worker_entry};
 #[cfg(feature = "files")]
 #[doc(inline)]
 pub use registry_formats as files;
@@ -61,6 +57,3 @@ pub use registry_runtime::{
     AttrValue, Attribute, Attrs, CustomKernel, Device, Element, Error, Graph, HostMemory, Op,
     OpenOptions, Result, Support, Tensor, ops,
 };
-pub use report::{PhysicalDevice, Report, Selected};
-pub use select::{Query, Selection, Skipped};
-pub use worker::worker_entry;

@@ -1,10 +1,4 @@
-//! The backends that the host knows by name, and those that cargo features link in.
-
-/// The backend that computes on the host's processors. It is always linked in and has no driver.
-pub(crate) const CPU: &str = "cpu";
-
-/// The backends that every report mentions, in the order that it lists them.
-pub(crate) const WELL_KNOWN: [&str; 4] = [CPU, "cuda", "wgpu", "pjrt"];
+//! The backends that are linked in: the CPU backend, and those that cargo features ask for.
 
 registry_core::link_backend!(registry_backend_cpu::CpuFactory);
 #[cfg(feature = "wgpu")]

@@ -5,8 +5,7 @@ use std::time::Instant;
 
 use env_filter::FilteredLog;
 use log::{Log, Metadata, Record};
-
-use crate::text;
+use registry_discovery::text;
 
 /// Our own warnings, but not those of the graphics libraries, which warn about every absent driver.
 const DEFAULT_FILTER: &str = "registry=warn";

@@ -1,8 +1,9 @@
 //! A backend that does as the file beside it says, to test the host's handling of any answer.
 //!
-//! `FILE.json` holds its drivers. A driver's `settings` are `entries`, the JSON to report, and
-//! `discover` and `open`, what to do first. Each call is appended to `FILE.log`. Its device stores
-//! data and computes nothing, so every answer is wrong.
+//! `FILE.json` holds its drivers. A driver's `settings` are `entries`, the JSON to report, or
+//! `entries_file`, a file that holds it, and `discover` and `open`, what to do first.
+//! Each call is appended to `FILE.log`. Its device stores data
+//! and computes nothing, so every answer is wrong.
 
 use std::ffi::CStr;
 use std::io::Write;
@@ -49,7 +50,10 @@ impl BackendFactory for Scripted {
         let variable = std::env::var("SCRIPTED").unwrap_or_default();
         self.note(&format!("discover {} {} {variable}", driver.name, std::process::id()));
         self.act(driver.settings.get("discover"))?;
-        Ok(serde_json::from_str(driver.settings.get("entries").map_or("[]", |it| it)).unwrap())
+        let file =
+            driver.settings.get("entries_file").map(|it| std::fs::read_to_string(it).unwrap());
+        let entries = file.as_ref().or(driver.settings.get("entries"));
+        Ok(serde_json::from_str(entries.map_or("[]", |it| it)).unwrap())
     }
 
     fn open(&self, request: &OpenRequest) -> Result<Idle, Reason> {

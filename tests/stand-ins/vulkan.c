@@ -4,6 +4,7 @@
  *   NAME, VENDOR, TYPE  the device's name, PCI vendor id and VkPhysicalDeviceType
  *   UUID, BUS           its UUID as 32 hex digits, and its PCI address as 0000:BUS:00.0
  *   HEAP, BUDGET        its memory in bytes, and how much can be allocated
+ *   NONCONFORMANT       if defined, its conformance version is 0
  *   ON_ENUMERATE        a statement to run when devices are listed, such as abort()
  *
  * It appends its calls to FOLDER/calls. While FOLDER/stalled exists no work finishes, and once
@@ -47,6 +48,7 @@
 
 enum { SUCCESS = 0, TIMEOUT = 2, INCOMPLETE = 5, OUT_OF_DEVICE_MEMORY = -2, DEVICE_LOST = -4 };
 enum { ID_PROPERTIES = 1000071004, PCI_PROPERTIES = 1000212000, BUDGET_PROPERTIES = 1000237000 };
+enum { DRIVER_PROPERTIES = 1000196000 };
 enum { MAX_EXTENSIONS = 512, MAX_ALLOCATIONS = 4096 };
 
 typedef struct Link { uint32_t type; struct Link *next; } Link;
@@ -54,6 +56,7 @@ typedef struct { uint32_t api, driver, vendor, device, type; char name[256]; } P
 typedef struct { Link link; Properties properties; } Properties2;
 typedef struct { Link link; uint8_t uuid[16]; } IdProperties;
 typedef struct { Link link; uint32_t domain, bus, device, function; } PciProperties;
+typedef struct { Link link; uint32_t id; char name[256], info[256]; uint8_t conformance[4]; } Driver;
 typedef struct { Link link; uint64_t budget[16], usage[16]; } BudgetProperties;
 typedef struct { uint64_t size; uint32_t flags; } Heap;
 typedef struct { uint32_t type_count, types[32][2], heap_count; Heap heaps[16]; } Memory;
@@ -122,6 +125,9 @@ WRAP(void, GetPhysicalDeviceProperties2, void *device, Properties2 *out) {
     disguise(&out->properties);
     for (Link *link = out->link.next; link; link = link->next) {
         if (link->type == PCI_PROPERTIES) *(PciProperties *)link = (PciProperties){*link, 0, BUS, 0, 0};
+#ifdef NONCONFORMANT
+        if (link->type == DRIVER_PROPERTIES) memset(((Driver *)link)->conformance, 0, 4);
+#endif
         if (link->type != ID_PROPERTIES) continue;
         for (int i = 0; i < 16; i++) sscanf(&UUID[2 * i], "%2hhx", &((IdProperties *)link)->uuid[i]);
     }

@@ -137,7 +137,7 @@ def out_of_range(cpu: rh.Device) -> None:
 
 FAILURES: list[tuple[Callable[[rh.Device], object], type[rh.Error], dict[str, Any]]] = [
     (lambda _: rh.open("cpu:9"), rh.UnavailableError, {"selector": "cpu:9"}),
-    (lambda _: rh.open("cdua"), rh.SelectorError, {"selector": "cdua"}),
+    (lambda _: rh.open("cpu:x"), rh.SelectorError, {"selector": "cpu:x"}),
     (lambda cpu: cpu.run("sofmax"), rh.UnknownOpError, {"nearest": "softmax"}),
     (lambda cpu: cpu.zeros(2) + cpu.zeros(3), rh.ShapeError, {"op": "add"}),
     (lambda cpu: cpu.zeros(2, "i32").exp(), rh.DTypeError, {"op": "exp"}),

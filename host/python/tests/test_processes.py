@@ -153,6 +153,23 @@ def test_a_child_keeps_the_cpu_and_is_refused_other_open_devices() -> None:
     """)
 
 
+@pytest.mark.parametrize("selector", ["wgpu", "pjrt.cpu", "cuda"])
+def test_a_child_opens_what_its_parent_has_used(driver: CudaDriver, selector: str) -> None:
+    run(f"""
+        def use():
+            assert rh.list().select({selector!r}).entry.is_ready
+            x = rh.open({selector!r}).upload([-1.0, 2.0])
+            assert x.tolist() == [-1, 2]
+            # The stand-in for CUDA runs no kernels.
+            assert x.relu().tolist() == [0, 2] or {selector == "cuda"}
+            return x
+
+        kept = use()
+        in_child(use)
+        assert kept.tolist() == use().tolist()
+    """)
+
+
 def test_threads_share_a_device_and_may_outlive_the_program() -> None:
     run("""
         from concurrent.futures import ThreadPoolExecutor

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use registry_discovery::select::Term;
 
-use crate::select::Term;
 use crate::{BackendEntry, Device, OpenOptions, Query, Registry, RegistryBuilder, Result};
 
 #[derive(Args)]

@@ -21,5 +21,5 @@ pub fn listing(report: &Report) -> String {
 
 /// Whether something that is installed is broken, as opposed to absent, masked or unwanted.
 pub fn is_fault(reason: &Reason) -> bool {
-    crate::discovery::faults::is_fault(reason)
+    registry_discovery::faults::is_fault(reason)
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
+use registry_discovery::text;
 use serde_json::{Value, json};
 
 use super::args::DeviceArgs;
@@ -16,7 +17,7 @@ use super::failure::{FAILED, UNAVAILABLE};
 use super::output::{Output, Style};
 use super::{Context, Failure, Outcome};
 use crate::check::{CaseResult, CaseStatus, Event, Report, Suite, Verdict};
-use crate::{BackendEntry, Execution, Registry, text};
+use crate::{BackendEntry, Execution, Registry};
 
 /// How often progress is printed where there is no terminal to draw a bar on.
 const HEARTBEAT: Duration = Duration::from_secs(10);

@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
-use crate::{DeviceError, Error, Reason, text};
+use registry_discovery::text;
+
+use crate::{DeviceError, Error, Reason};
 
 /// The work failed.
 pub(super) const FAILED: u8 = 1;

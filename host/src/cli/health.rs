@@ -1,14 +1,15 @@
 //! `registry-host health`.
 
 use clap::Args;
+use registry_discovery::faults::is_fault;
+use registry_discovery::identity::physical_devices;
+use registry_discovery::select::{self, Source, Term, is_accelerator};
+use registry_discovery::text;
 use serde::Serialize;
 
 use super::failure::{FAILED, UNAVAILABLE};
 use super::{Context, Failure, Outcome};
-use crate::discovery::faults::is_fault;
-use crate::discovery::identity::physical_devices;
-use crate::select::{self, Source, Term, is_accelerator};
-use crate::{BackendEntry, Error, Query, text};
+use crate::{BackendEntry, Error, Query};
 
 #[derive(Args)]
 #[command(after_help = "It starts only the backends that --device names, and opens no device. It \

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use registry_core::loader::Metadata;
+use registry_discovery::faults::presentable;
+use registry_discovery::plugins::inspect;
 use serde::Serialize;
 
 use super::failure::FAILED;
@@ -11,8 +13,6 @@ use super::output::{Output, Style};
 use super::table::{Cell, Table};
 use super::{Context, Failure, Outcome};
 use crate::Reason;
-use crate::discovery::faults::presentable;
-use crate::plugins::inspect;
 
 #[derive(Args)]
 #[command(

@@ -1,13 +1,14 @@
 //! `registry-host list`.
 
 use clap::Args;
+use registry_discovery::faults::is_fault;
+use registry_discovery::text;
 use serde::Serialize;
 
 use super::output::{Output, Style};
 use super::table::{Cell, Table};
 use super::{Context, Outcome};
-use crate::discovery::faults::is_fault;
-use crate::{BackendEntry, DeviceType, Execution, PhysicalDevice, Reason, Report, text};
+use crate::{BackendEntry, DeviceType, Execution, PhysicalDevice, Reason, Report};
 
 #[derive(Args)]
 pub(super) struct List {}

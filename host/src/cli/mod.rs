@@ -114,7 +114,7 @@ struct Context {
 /// logger, so call it once, and exit afterwards.
 pub fn main(args: impl IntoIterator<Item = OsString>, settings: RegistryBuilder) -> u8 {
     let args: Vec<OsString> = args.into_iter().collect();
-    crate::worker::serve_if_asked(args.get(1).map(OsString::as_os_str));
+    registry_discovery::serve_if_asked(args.get(1).map(OsString::as_os_str));
     let Cli { command, global } = match Cli::try_parse_from(args) {
         Ok(cli) => cli,
         Err(error) => {

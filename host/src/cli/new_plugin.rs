@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use clap::Args;
+use registry_discovery::plugins::kinds::UNKNOWN_KIND;
+use registry_discovery::plugins::kinds::WELL_KNOWN;
 use registry_template::{FILES, KIND_LITERAL};
 use serde_json::{Value, json};
 
 use super::{Context, Failure, Outcome};
-use crate::linked::WELL_KNOWN;
-use crate::plugins::catalog::UNKNOWN_KIND;
 
 /// Words that selectors and reports use, and `core`, whose library would clash with `registry-core`.
 const RESERVED: [&str; 5] = ["all", "auto", "gpu", UNKNOWN_KIND, "core"];

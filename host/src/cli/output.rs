@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
+use registry_discovery::text;
 use serde::Serialize;
 
 use super::failure::{Failure, Outcome};
 use super::table::Table;
-use crate::text;
 
 /// How text looks on a terminal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,7 +55,7 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn take() -> io::Result<Self> {
-        let file = crate::worker::take_stdout()?;
+        let file = registry_discovery::take_stdout()?;
         Ok(Self { colour: wants_colour(&file), file, error: None })
     }
 

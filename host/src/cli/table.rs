@@ -1,9 +1,9 @@
 //! Columns that line up.
 
+use registry_discovery::text;
 use unicode_width::UnicodeWidthStr;
 
 use super::output::Style;
-use crate::text;
 
 const GAP: &str = "  ";
 

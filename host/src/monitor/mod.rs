@@ -1,23 +1,28 @@
 //! Watching devices.
 
+mod missing;
 mod sampler;
-mod source;
+mod throttle;
+mod watched;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use missing::Missing;
 use registry_core::Reason;
 use registry_core::ext::Metrics;
+use registry_discovery::select::{self, Survey};
 pub use sampler::Sampler;
 use serde::{Deserialize, Serialize};
-use source::Watched;
+use watched::Watched;
 
-use crate::{Device, Query, Registry, Result};
+use crate::{BackendEntry, Device, Query, Registry, Result, Skipped};
 use registry_runtime::WeakDevice;
 
 /// Reads the memory, load, temperature and power of physical devices.
 ///
 /// It opens no device and makes no context. Each device is read in a worker, as it was probed, so
 /// a driver that crashes or hangs gives a reading with an error, and is tried again at the next.
+/// A device whose backend has no figures is probed again instead, to see that it is still there.
 ///
 /// ```
 /// let registry = registry_host::Registry::new();
@@ -27,6 +32,7 @@ use registry_runtime::WeakDevice;
 /// ```
 pub struct Monitor {
     watched: Vec<Watched>,
+    missing: Missing,
     tracked: Vec<WeakDevice>,
 }
 
@@ -61,7 +67,23 @@ impl Monitor {
     /// Watches the physical device behind each ready route that meets the query, such as `all`.
     pub fn new(registry: &Registry, query: impl Into<Query>) -> Result<Self> {
         let entries = registry.select_all(query)?;
-        Ok(Self { watched: Watched::group(&registry.snapshot(), entries), tracked: Vec::new() })
+        Ok(Self::of(registry, entries, Vec::new()))
+    }
+
+    /// As [`new`](Self::new), for alerting: what is down is not an error, but has a reading with
+    /// its Reason, and is looked for again at each sample. That covers a broken driver or card, and
+    /// a part of the selector that nothing meets.
+    pub fn with_outages(registry: &Registry, query: impl Into<Query>) -> Result<Self> {
+        let Survey { chosen, down, .. } = select::survey(&*registry.snapshot(), &query.into())?;
+        Ok(Self::of(registry, chosen, down))
+    }
+
+    fn of(registry: &Registry, entries: Vec<BackendEntry>, down: Vec<Skipped>) -> Self {
+        Self {
+            watched: Watched::group(&registry.snapshot(), entries),
+            missing: Missing::new(registry, down),
+            tracked: Vec::new(),
+        }
     }
 
     /// Adds what an open device knows to its physical device's readings: the use and peak of its
@@ -73,9 +95,10 @@ impl Monitor {
 
     /// Reads every device now, side by side.
     pub fn sample(&mut self) -> Sample {
+        self.missing.retry(&mut self.watched);
         let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
         let open: Vec<Device> = self.tracked.iter().filter_map(WeakDevice::upgrade).collect();
-        let devices = std::thread::scope(|scope| {
+        let mut devices: Vec<Reading> = std::thread::scope(|scope| {
             let threads: Vec<_> = self
                 .watched
                 .iter_mut()
@@ -86,6 +109,7 @@ impl Monitor {
             };
             threads.into_iter().map(join).collect()
         });
+        devices.extend(self.missing.readings());
         Sample { time, devices }
     }
 }

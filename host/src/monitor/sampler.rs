@@ -6,13 +6,19 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
+use registry_core::fork::Process;
 
 use super::{Monitor, Sample};
 use crate::{Error, Result};
 
 /// A [`Monitor`] that samples on a thread of its own, until this is dropped.
+///
+/// A forked child doesn't have that thread, and gets no new samples.
 pub struct Sampler {
+    process: Process,
+    /// For a forked child, should the fork have caught the history locked.
+    first: Sample,
     history: Arc<Mutex<VecDeque<Sample>>>,
     /// Dropping the sender stops the thread.
     running: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
@@ -26,7 +32,8 @@ impl Monitor {
             return Err(wrong("neither the interval nor the capacity can be 0".into()));
         }
         let mut began = Instant::now();
-        let history = Arc::new(Mutex::new(VecDeque::from([self.sample()])));
+        let first = self.sample();
+        let history = Arc::new(Mutex::new(VecDeque::from([first.clone()])));
         let (shared, (stop, stopped)) = (Arc::clone(&history), mpsc::channel());
         let sample = move || {
             while stopped.recv_timeout(interval.saturating_sub(began.elapsed()))
@@ -43,26 +50,31 @@ impl Monitor {
         };
         let thread = std::thread::Builder::new().name("registry-monitor".into()).spawn(sample);
         let thread = thread.map_err(|error| wrong(format!("can't start a thread: {error}")))?;
-        Ok(Sampler { history, running: Some((stop, thread)) })
+        Ok(Sampler { process: Process::current(), first, history, running: Some((stop, thread)) })
     }
 }
 
 impl Sampler {
     /// The samples that are kept, oldest first. There is at least one.
     pub fn history(&self) -> Vec<Sample> {
-        self.history.lock().iter().cloned().collect()
+        self.lock().map_or_else(|| vec![self.first.clone()], |all| all.iter().cloned().collect())
     }
 
     /// The newest sample.
     pub fn latest(&self) -> Sample {
-        let history = self.history.lock();
-        history[history.len() - 1].clone()
+        self.lock().and_then(|all| all.back().cloned()).unwrap_or_else(|| self.first.clone())
+    }
+
+    fn lock(&self) -> Option<MutexGuard<'_, VecDeque<Sample>>> {
+        if self.process.is_current() { Some(self.history.lock()) } else { self.history.try_lock() }
     }
 }
 
 impl Drop for Sampler {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
+        if !self.process.is_current() {
+            std::mem::forget(self.running.take());
+        } else if let Some((stop, thread)) = self.running.take() {
             drop(stop);
             // A panic there has been printed already.
             let _ = thread.join();

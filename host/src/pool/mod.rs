@@ -10,8 +10,8 @@ pub use collective::Reduction;
 pub use job::{Joined, Split};
 use parking_lot::Mutex;
 use registry_core::{BackendEntry, DeviceError, Execution};
+use registry_discovery::select::is_accelerator;
 
-use crate::select::is_accelerator;
 use crate::{Device, Error, OpenOptions, Query, Registry, Result, Skipped};
 
 /// Open devices that share work. They may be of different backends and speeds.
@@ -105,7 +105,7 @@ impl DevicePool {
                 Ok(device) => devices.push(device),
                 Err(Error::Unavailable { reason, .. }) => {
                     log::warn!("the pool goes without {id}: {reason}");
-                    skipped.push(Skipped { id, reason });
+                    skipped.push(Skipped::new(id, reason));
                 }
                 Err(error) => return Err(error),
             }
@@ -118,7 +118,7 @@ impl DevicePool {
             return Ok(Self(Arc::new(Members { devices, skipped, losses: Mutex::default() })));
         }
         Err(match skipped.drain(..).next() {
-            Some(Skipped { id, reason }) => Error::unavailable(id, reason),
+            Some(Skipped { id, reason, .. }) => Error::unavailable(id, reason),
             None => Error::argument("DevicePool", "a pool needs at least one device"),
         })
     }

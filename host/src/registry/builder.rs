@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use registry_discovery::Settings;
+
 use super::Registry;
 
 /// The settings of a [`Registry`].
@@ -15,40 +17,14 @@ use super::Registry;
 ///     .build();
 /// assert!(registry.is_available("cpu"));
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct RegistryBuilder {
-    pub(super) plugin_dirs: Vec<PathBuf>,
-    pub(super) prefix: Option<PathBuf>,
-    pub(super) default_plugins: bool,
-    pub(super) user_environment: bool,
-    pub(super) timeout: Duration,
-    pub(super) reserve: u64,
-    pub(super) worker: Option<PathBuf>,
-    pub(super) require_isolation: bool,
-    pub(super) system_root: Option<PathBuf>,
-}
-
-impl Default for RegistryBuilder {
-    fn default() -> Self {
-        Self {
-            plugin_dirs: Vec::new(),
-            prefix: None,
-            default_plugins: true,
-            user_environment: false,
-            timeout: Duration::from_secs(30),
-            reserve: 0,
-            worker: None,
-            require_isolation: false,
-            system_root: None,
-        }
-    }
-}
+pub struct RegistryBuilder(Settings);
 
 impl RegistryBuilder {
     /// Adds a plugin directory. These are searched first, in the order given.
     pub fn plugin_dir(mut self, directory: impl Into<PathBuf>) -> Self {
-        self.plugin_dirs.push(directory.into());
+        self.0.plugin_dirs.push(directory.into());
         self
     }
 
@@ -56,47 +32,47 @@ impl RegistryBuilder {
     /// itself a shared library. Its `lib/registry-host/plugins` is the last standard directory, and
     /// its `bin/registry-host` is the worker if there is no other.
     pub fn install_prefix(mut self, prefix: impl Into<PathBuf>) -> Self {
-        self.prefix = Some(prefix.into());
+        self.0.prefix = Some(prefix.into());
         self
     }
 
     /// Whether to use the standard directories and the linked backends, as by default. The CPU
     /// backend is used either way.
     pub fn default_plugins(mut self, wanted: bool) -> Self {
-        self.default_plugins = wanted;
+        self.0.default_plugins = wanted;
         self
     }
 
     /// Whether to read the user's plugin directory, their Python environment,
     /// `REGISTRY_HOST_PLUGIN_PATH` and `REGISTRY_HOST_DEVICE`. The default is not to.
     pub fn user_environment(mut self, wanted: bool) -> Self {
-        self.user_environment = wanted;
+        self.0.user_environment = wanted;
         self
     }
 
     /// How long each probe may take before its process is killed. The default is 30 seconds.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
+        self.0.timeout = timeout;
         self
     }
 
     /// Makes a device unavailable if it is known to have fewer bytes free.
     pub fn reserve(mut self, bytes: u64) -> Self {
-        self.reserve = bytes;
+        self.0.reserve = bytes;
         self
     }
 
     /// The program that probes plugin files: the `registry-host` command, or any whose `main`
     /// begins with [`worker_entry`](crate::worker_entry).
     pub fn worker(mut self, program: impl Into<PathBuf>) -> Self {
-        self.worker = Some(program.into());
+        self.0.worker = Some(program.into());
         self
     }
 
     /// Whether a backend with no worker to probe it is unavailable. By default it is probed in the
     /// application's process. The CPU backend, which has no driver, is exempt.
     pub fn require_isolation(mut self, required: bool) -> Self {
-        self.require_isolation = required;
+        self.0.require_isolation = required;
         self
     }
 
@@ -104,12 +80,12 @@ impl RegistryBuilder {
     /// `/proc` and `/dev` to describe the machine.
     #[doc(hidden)]
     pub fn system_root(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.system_root = Some(folder.into());
+        self.0.system_root = Some(folder.into());
         self
     }
 
     /// The registry. Nothing is read or started until it is asked something.
     pub fn build(self) -> Registry {
-        Registry::with_settings(self)
+        Registry::with_settings(self.0)
     }
 }

@@ -1,8 +1,6 @@
 //! The way in: what can compute here, and opening it.
 
 mod builder;
-pub(crate) mod open;
-mod snapshot;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,11 +8,9 @@ use std::sync::Arc;
 pub use builder::RegistryBuilder;
 use parking_lot::Mutex;
 use registry_core::BackendEntry;
-pub(crate) use snapshot::Snapshot;
+use registry_core::fork::PerProcess;
+use registry_discovery::{History, Settings, Snapshot, select};
 
-use crate::discovery::Scope;
-use crate::discovery::probe::History;
-use crate::select::{self, Source};
 use crate::{Device, OpenOptions, Query, Report, Result, Selection};
 
 /// Finds devices and opens them. Clones share what has been found.
@@ -35,7 +31,13 @@ use crate::{Device, OpenOptions, Query, Report, Result, Selection};
 pub struct Registry(Arc<Shared>);
 
 struct Shared {
-    settings: RegistryBuilder,
+    settings: Settings,
+    /// A forked child starts afresh, since a thread of its parent may have been in a probe.
+    known: PerProcess<Known>,
+}
+
+#[derive(Default)]
+struct Known {
     history: Arc<History>,
     snapshot: Mutex<Option<Arc<Snapshot>>>,
 }
@@ -51,31 +53,29 @@ impl Registry {
         RegistryBuilder::default()
     }
 
-    fn with_settings(settings: RegistryBuilder) -> Self {
-        Self(Arc::new(Shared { settings, history: Arc::default(), snapshot: Mutex::new(None) }))
+    fn with_settings(settings: Settings) -> Self {
+        Self(Arc::new(Shared { settings, known: PerProcess::new() }))
     }
 
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
-        let Shared { settings, history, snapshot } = &*self.0;
-        let take = || Arc::new(Snapshot::take(settings, history.clone()));
-        snapshot.lock().get_or_insert_with(take).clone()
+        let mut snapshot = self.0.known.get().snapshot.lock();
+        snapshot.get_or_insert_with(|| Arc::new(self.new_snapshot())).clone()
+    }
+
+    /// A new look at the machine, which leaves what this registry has found as it is.
+    pub(crate) fn new_snapshot(&self) -> Snapshot {
+        Snapshot::take(&self.0.settings, self.0.known.get().history.clone())
     }
 
     /// Forgets what was found, so that the next question sees new plugin files, recovered drivers
     /// and current memory figures. Open devices are not affected.
     pub fn refresh(&self) {
-        *self.0.snapshot.lock() = None;
+        *self.0.known.get().snapshot.lock() = None;
     }
 
     /// Every route and physical device, and why the rest are unavailable. It probes every backend.
     pub fn report(&self) -> Report {
-        let snapshot = self.snapshot();
-        let device_override = snapshot.device_override().map(str::to_owned);
-        Report::new(
-            snapshot.entries(&[Scope::Everything]),
-            device_override,
-            snapshot.discovery.began,
-        )
+        self.snapshot().report()
     }
 
     /// Whether anything meets the query. It opens nothing, and stops probing once something does.
@@ -119,9 +119,7 @@ impl Registry {
         options: &OpenOptions,
     ) -> Result<(Device, Selection)> {
         let snapshot = self.snapshot();
-        select::first(&*snapshot, &query.into(), |entry| {
-            open::open_entry(&snapshot, entry, options)
-        })
+        select::first(&*snapshot, &query.into(), |entry| snapshot.open(entry, options))
     }
 }
 

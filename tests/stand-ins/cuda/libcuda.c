@@ -1,6 +1,8 @@
 // A stand-in for libcuda.so.1: see script.h. This file has the calls that need no context.
 #include "script.h"
 
+#include <unistd.h>
+
 #include "cuda_types.h"
 
 static struct { int card, slice; } shown[64];
@@ -28,6 +30,10 @@ static int show_item(const char *item, int cards) {
 
 CUresult cuInit(unsigned flags) {
     SCRIPTED("");
+    // Like the real driver, it can't start in a forked child of a process where it has.
+    static pid_t process;
+    if (process && process != getpid()) return 3;
+    process = getpid();
     int cards = setting("gpus", 1);
     const char *mask = getenv("CUDA_VISIBLE_DEVICES");
     shown_count = 0;

@@ -81,6 +81,14 @@ int nvmlDeviceGetMemoryInfo_v2(device_t device, struct memory *memory) {
     return card_setting(CARD, "integrated", 0) ? NOT_SUPPORTED : 0;
 }
 
+// The first version has the total, the free and the used bytes.
+int nvmlDeviceGetMemoryInfo(device_t device, unsigned long long *figures) {
+    figures[0] = 80 * GIB;
+    figures[1] = (60 + CARD) * GIB;
+    figures[2] = figures[0] - figures[1];
+    return card_setting(CARD, "integrated", 0) ? NOT_SUPPORTED : 0;
+}
+
 int nvmlDeviceGetTotalEccErrors(device_t device, int type, int counter, unsigned long long *count) {
     // Corrected errors, and those of earlier boots, are no cause for a warning.
     *count = type == 1 && counter == 0 ? card_setting(CARD, "ecc", 0) : 99;

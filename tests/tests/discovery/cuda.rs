@@ -350,3 +350,60 @@ fn a_driver_without_the_newer_entry_points_is_ready() {
     c_library("stand-ins/cuda/libcuda.c", &driver.path("libcuda.so.580.65.06"), &older);
     assert_eq!(states(&machine.list()), ["cuda:0 ready"]);
 }
+
+#[test]
+fn nvml_before_r510_gives_free_memory_through_the_older_call() {
+    let (machine, driver) = machine("");
+    let older = ["-ldl", "-DnvmlDeviceGetMemoryInfo_v2=absent"];
+    c_library("stand-ins/cuda/nvml.c", &driver.path("libnvidia-ml.so.1"), &older);
+    assert_eq!(entry(&machine.list(), "cuda:0")["mem_free"], 60 * GIB);
+    let sample = machine.run(&["monitor", "--json", "--count", "1", "-d", "cuda"]).exits(0).json();
+    assert_eq!(sample["devices"][0]["mem_used"], 20 * GIB);
+}
+
+#[test]
+fn a_holder_is_not_taken_for_another_process_when_its_id_is_the_hosts() {
+    let (machine, _) = machine("gpu0.mode 3 gpu0.holder 4000000");
+    put(&machine, ".dockerenv", "");
+    assert_eq!(states(&machine.list()), ["cuda:0 ready"]);
+    // As with `--pid=host`.
+    put(&machine, "proc/self/ns/net", "");
+    symlink("pid:[4026531836]", machine.path("root/proc/self/ns/pid")).unwrap();
+    assert_eq!(states(&machine.list()), ["cuda:0 device-busy"]);
+}
+
+#[test]
+fn a_platforms_own_driver_folder_is_named_when_it_is_off_the_path_or_hidden() {
+    for folder in ["/usr/lib/wsl/lib", "/run/opengl-driver/lib", "/usr/local/nvidia/lib64"] {
+        let (machine, linux) = machine("cuInit 100 nvmlInit_v2 9");
+        let provided = machine.path(&format!("root{folder}"));
+        NvidiaDriver::install(&provided);
+        let remedy = format!("Put {folder} first on LD_LIBRARY_PATH");
+        refused(&machine.list(), "cuda", ["driver-mismatch", "hides it", &remedy]);
+
+        fs::write(linux.path("libcuda.so.580.65.06"), "").unwrap();
+        let report = machine.list();
+        refused(&report, "cuda", ["driver-not-found", folder, &remedy]);
+        assert!(report["selected"]["reason"].as_str().unwrap().contains("passed over cuda"));
+        assert_eq!(states(&machine.env("LD_LIBRARY_PATH", provided).list()), ["cuda:0 ready"]);
+    }
+}
+
+#[test]
+fn with_no_driver_each_platform_gets_its_own_remedy() {
+    for (marker, remedy) in [
+        ("dev/dxg", "on Windows"),
+        ("dev/dxg", "/usr/lib/wsl/lib"),
+        ("etc/NIXOS", "/run/opengl-driver/lib"),
+        ("run/secrets/kubernetes.io/token", "/usr/local/nvidia/lib64"),
+    ] {
+        let (machine, driver) = machine("nvmlInit_v2 9");
+        fs::write(driver.path("libcuda.so.580.65.06"), "").unwrap();
+        put_card(&machine, 0);
+        put(&machine, marker, "");
+        refused(&machine.list(), "cuda", ["driver-not-found", "libcuda.so.1", remedy]);
+    }
+    let (machine, _) = machine("version 10020");
+    put(&machine, "dev/dxg", "");
+    refused(&machine.list(), "cuda", ["driver-too-old", "10.2", "on Windows"]);
+}

@@ -119,7 +119,7 @@ fn the_variable_says_what_auto_means_and_is_met_or_fails() {
     Plugin::install(&machine, "acme", reporting([gpu(0, json!({}))]));
     assert_eq!(machine.list()["selected"]["id"], "cpu:0");
     assert!(machine.run(&["list"]).stdout.contains("REGISTRY_HOST_DEVICE=CPU"));
-    for (meant, code) in [("cuda", 3), ("nonesuch", 2)] {
+    for (meant, code) in [("cuda", 3), ("nonesuch", 3), ("cpu:x", 2)] {
         let machine = crate::script::machine().env("REGISTRY_HOST_DEVICE", meant);
         let report = machine.list();
         assert_eq!(report["selected"], Value::Null);
@@ -143,4 +143,36 @@ fn a_tests_root_changes_the_listing_but_not_the_allocator_and_no_variable_sets_i
 
     let user = registry_tests::Machine::new().env("REGISTRY_HOST_SYSROOT", small.path("root"));
     assert!(entry(&user.list(), "cpu:0")["mem_total"].as_u64() > Some(8192));
+}
+
+#[test]
+fn the_unique_beginning_of_a_uuid_selects_its_device() {
+    let machine = machine();
+    let with_uid = |index, start| {
+        gpu(index, json!({"device_uid": format!("{start}-0000-0000-0000-000000000001")}))
+    };
+    let cards = || reporting([with_uid(0, "a2000000"), with_uid(1, "a1000000")]);
+    Plugin::install(&machine, "cuda", cards());
+    Plugin::install(&machine, "wgpu", cards());
+    for start in ["GPU-a1000000", "gpu-A1", "MIG-a1000000-00", "a1000000", "GPU-b,GPU-a1"] {
+        let verdict = machine.run(&["health", "--json", "--device", start]).exits(0).json();
+        assert_eq!(verdict["routes"], json!(["cuda:1", "wgpu:1"]), "{start}");
+    }
+    machine.run(&["health", "--device", "GPU-a"]).exits(2).complains("several UUIDs begin with a");
+    assert!(machine.run(&["health", "--device", "GPU-b"]).exits(3).stdout.contains("no-device"));
+}
+
+#[test]
+fn two_drivers_of_one_api_share_a_card_unless_its_identity_says_otherwise() {
+    let machine = machine();
+    let by = |driver| json!({"source": {"kind": "vulkan", "detail": driver}});
+    let entries = [
+        card(0, 1, by("radv")),
+        card(1, 1, with(by("amdvlk"), json!({"device_uid": uid(9)}))),
+        // Like cards, whose driver makes a UUID from the model.
+        card(2, 2, json!({})),
+        card(3, 3, json!({"device_uid": uid(2)})),
+    ];
+    Plugin::install(&machine, "wgpu", reporting(entries));
+    assert_eq!(routes(&machine.list()), json!([["wgpu:0", "wgpu:1"], ["wgpu:2"], ["wgpu:3"]]));
 }

@@ -200,3 +200,27 @@ fn inspect_reads_a_file_without_running_it() {
     assert!(machine.run(&["inspect", "future.so"]).exits(1).stdout.contains("no: abi-mismatch"));
     machine.run(&["inspect", "absent.so"]).exits(2).complains("absent.so");
 }
+
+#[test]
+fn the_newest_plugin_of_a_directory_serves_whatever_its_name() {
+    let machine = machine();
+    let install = |path: &str, version: &str| {
+        let path = machine.path(path);
+        Plugin::at(&path, "scripted", reporting([gpu(0, json!({}))]));
+        std::fs::write(&path, plugin_bytes("version=0.1.0", &format!("version={version}")))
+            .unwrap();
+        json!(path)
+    };
+    install("plugins/libregistry_scripted-0.1.0.so", "0.1.0");
+    install("plugins/libregistry_scripted-0.9.0.so", "0.9.0");
+    install("plugins/a.so", "0.10.0-rc.1");
+    let newest = install("plugins/libregistry_scripted-0.2.0.so", "0.10");
+    let report = machine.list();
+    assert_eq!(entry(&report, "scripted:0")["plugin"], newest);
+    assert_eq!(state(&report, "scripted@libregistry_scripted-0.9.0.so"), "shadowed");
+
+    // An earlier directory is the user's choice, and comes first whatever its version.
+    let chosen = install("first/libold.so", "0.0.1");
+    let report = machine.run(&["list", "--json", "--plugin-dir", "first"]).exits(0).json();
+    assert_eq!(entry(&report, "scripted:0")["plugin"], chosen);
+}

@@ -51,15 +51,15 @@ fn the_command_installed_with_the_plugins_is_the_worker() {
 fn a_worker_that_is_absent_wrong_or_of_another_protocol_is_named() {
     let machine = machine();
     Plugin::install(&machine, "acme", reporting([gpu(0, json!({}))]));
-    let (text, newer) = (machine.path("newer.sh"), machine.path("newer"));
-    let script = "#!/bin/sh\nprintf 'M\\016\\0\\0\\0{\"protocol\":2}' >&0; cat >/dev/null\n";
+    let (text, older) = (machine.path("older.sh"), machine.path("older"));
+    let script = "#!/bin/sh\nprintf 'M\\016\\0\\0\\0{\"protocol\":1}' >&0; cat >/dev/null\n";
     std::fs::write(&text, script).unwrap();
     // Written by another process, since a file that any thread's child holds open can't be run.
-    assert!(Command::new("install").arg(&text).arg(&newer).status().unwrap().success());
+    assert!(Command::new("install").arg(&text).arg(&older).status().unwrap().success());
     for (worker, says) in [
         (machine.path("absent"), "did not start"),
         ("/bin/true".into(), "did not answer as a worker"),
-        (newer, "speaks protocol 2, and this host 1"),
+        (older, "speaks protocol 1, and this host 2"),
     ] {
         let said = refusal(&builder(&machine).worker(&worker).build(), "acme");
         assert!(said.contains(says) && said.contains(worker.to_str().unwrap()), "{said}");
@@ -185,4 +185,42 @@ fn a_pool_of_accelerators_opens_each_card_once_by_its_best_route() {
     let skipped: Vec<_> =
         pool.skipped().iter().map(|it| (it.id.as_str(), it.reason.kind())).collect();
     assert_eq!(skipped, [("vendor:1", "device-busy")]);
+}
+
+#[test]
+fn a_backend_that_is_not_installed_is_passed_over() {
+    let machine = machine();
+    let registry = registry(&machine);
+    let (device, choice) = registry.open_explained("acme,cpu", &OpenOptions::new()).unwrap();
+    assert_eq!(device.id(), "cpu:0");
+    let saved = registry.report().select("acme,cpu").unwrap();
+    for choice in [choice, saved] {
+        let [skipped] = &choice.skipped[..] else { panic!("{choice:?}") };
+        assert_eq!((&*skipped.id, skipped.reason.kind()), ("acme", "not-installed"));
+        let remedy = skipped.reason.remedy.as_ref().unwrap();
+        assert!(remedy.contains(machine.plugin_dir().to_str().unwrap()), "{remedy}");
+    }
+    assert!(registry.is_available("acme,cpu") && !registry.is_available("acme"));
+}
+
+#[test]
+fn a_plugin_that_is_replaced_after_loading_opens_in_a_worker() {
+    let machine = machine();
+    let plugin = Plugin::install(&machine, "acme", reporting([gpu(0, json!({}))]));
+    let registry = registry(&machine);
+    let old = registry.open("acme").unwrap();
+
+    // The same size and time, as a package manager may leave it.
+    let new = machine.path("new");
+    std::fs::copy(&plugin.0, &new).unwrap();
+    let modified = plugin.0.metadata().unwrap().modified().unwrap();
+    std::fs::File::open(&new).unwrap().set_modified(modified).unwrap();
+    std::fs::rename(new, &plugin.0).unwrap();
+    registry.refresh();
+    let new = registry.open("acme").unwrap();
+    assert!(old.worker_pid().is_none() && new.worker_pid().is_some());
+    for device in [old, new] {
+        assert_eq!(device.upload(&[7.0f32], [1]).unwrap().to_vec::<f32>().unwrap(), [7.0]);
+    }
+    assert!(refusal(&builder(&machine).build(), "acme").contains("was replaced"));
 }

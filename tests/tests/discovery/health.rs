@@ -37,12 +37,17 @@ fn a_warning_or_a_failed_card_is_unhealthy() {
 }
 
 #[test]
-fn an_absent_backend_is_unavailable_and_an_unknown_one_is_wrong_usage() {
+fn an_absent_backend_is_unavailable_whatever_its_name_and_bad_syntax_is_wrong_usage() {
     let machine = machine();
     machine.run(&["health"]).exits(0);
     assert!(machine.run(&["health", "--device", "cuda"]).exits(3).stdout.contains("not-installed"));
-    machine.run(&["health", "--device", "cdua"]).exits(2).complains("no backend is called `cdua`");
-    for wrong in ["", "cpu,", "cpu:x", "cpu:-1", "cpu:0:0"] {
+    for absent in ["acme", "acme:0", "acme.big:1", "npu"] {
+        let line = machine.run(&["health", "--device", absent]).exits(3).stdout;
+        assert!(line.contains("not-installed"), "{line}");
+    }
+    let line = machine.run(&["health", "--device", "cdua"]).exits(3).stdout;
+    assert!(line.contains("did you mean `cuda`?"), "{line}");
+    for wrong in ["", "cpu,", "cpu:x", "cpu:-1", "cpu:0:0", "gpu:0", "0"] {
         machine.run(&["health", "--device", wrong]).exits(2).complains("bad device selector");
     }
 }

@@ -1,10 +1,12 @@
 //! `Monitor` and `registry-host monitor`.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use registry_host::{DType, Monitor, Registry};
-use registry_tests::Machine;
-use serde_json::Value;
+use registry_tests::{Machine, binary};
+use serde_json::{Value, json};
+
+use crate::script::{Plugin, card, reporting, unavailable};
 
 fn lines(machine: &Machine, args: &[&str]) -> Vec<Value> {
     let run = machine.run(&[&["monitor", "--json", "--interval", "10"], args].concat()).exits(0);
@@ -83,4 +85,59 @@ fn the_sampler_keeps_only_the_newest_samples() {
     }
     let history = sampler.history();
     assert!(history.len() == 4 && history.is_sorted_by(|a, b| a.time < b.time));
+}
+
+/// Each reading's id, and `up` or the kind of its error.
+fn states(monitor: &mut Monitor) -> Vec<String> {
+    let readings = monitor.sample().devices.into_iter();
+    readings
+        .map(|it| format!("{} {}", it.id, it.error.as_ref().map_or("up", |e| e.kind())))
+        .collect()
+}
+
+#[test]
+fn a_device_with_no_figures_goes_down_and_up_with_its_driver() {
+    let machine = Machine::new();
+    let plugin = Plugin::install(&machine, "acme", reporting([unavailable("driver-not-ready")]));
+    let registry = Registry::builder().plugin_dir(machine.plugin_dir()).worker(binary()).build();
+    let mut monitor = Monitor::with_outages(&registry, "acme").unwrap();
+    let mut becomes = |drivers, expected: &[&str]| {
+        plugin.script(drivers);
+        // A probe that a busy machine has made slow is followed by a pause.
+        registry_tests::processes::eventually("it is seen", || states(&mut monitor) == expected);
+    };
+    // The scripted plugin repeats the driver that it was asked about, so this one reads a file.
+    let from_file = |entries: Value| {
+        std::fs::write(machine.path("entries"), entries.to_string()).unwrap();
+        json!([{"name": "only", "settings": {"entries_file": machine.path("entries")}}])
+    };
+    let both = || json!([card(0, 1, json!({})), card(1, 2, json!({}))]);
+    becomes(reporting([unavailable("driver-not-ready")]), &["acme driver-not-ready"]);
+    becomes(from_file(both()), &["acme:0 up", "acme:1 up"]);
+    becomes(from_file(json!([card(0, 2, json!({}))])), &["acme:0 no-device", "acme:1 up"]);
+    let worse =
+        json!([card(0, 1, unavailable("device-busy")), card(1, 2, unavailable("probe-failed"))]);
+    becomes(from_file(worse), &["acme:0 up", "acme:1 probe-failed"]);
+    becomes(from_file(both()), &["acme:0 up", "acme:1 up"]);
+}
+
+#[test]
+fn prometheus_is_told_of_a_backend_that_is_down_and_when() {
+    let (machine, driver) = Machine::new().with_nvidia_driver("lib", "cuInit 803");
+    let written = |selector: &str| {
+        std::fs::write(machine.path("gpus.prom"), "stale").unwrap();
+        let args = ["monitor", "--prometheus", "gpus.prom", "--count", "1", "--device", selector];
+        machine.run(&args).exits(0).complains("cuda is down");
+        std::fs::read_to_string(machine.path("gpus.prom")).unwrap()
+    };
+    let text = written("all");
+    assert!(text.contains("_up{id=\"cuda\"} 0\n") && !text.contains("wgpu"), "{text}");
+
+    std::fs::write(driver.path("libcuda.so.580.65.06"), "").unwrap();
+    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    let (before, text, after) = (now(), written("cuda"), now());
+    assert!(text.contains("registry_host_device_up{id=\"cuda\"} 0\n"), "{text}");
+    let time =
+        text.lines().find_map(|it| it.strip_prefix("registry_host_sample_timestamp_seconds "));
+    assert!((before - 0.001..=after + 0.001).contains(&time.unwrap().parse::<f64>().unwrap()));
 }

@@ -234,3 +234,37 @@ fn a_render_node_that_cannot_be_opened_names_its_group() {
     let status = fault(&report, "permission-denied", "/dev/dri/renderD128", "usermod -aG graphics");
     assert_eq!(status["details"], json!({"path": "/dev/dri/renderD128", "group": "graphics"}));
 }
+
+#[test]
+fn one_card_through_two_vulkan_drivers_is_one_device() {
+    let machine = bare()
+        .with_vulkan_stand_in("radv", &[UUID, "BUS=3"])
+        .with_vulkan_stand_in("amdvlk", &[UUID, "BUS=3"]);
+    let report = machine.list();
+    assert_eq!(report["devices"][1]["routes"], json!(["wgpu:0", "wgpu:1"]));
+    assert_eq!(report["devices"].as_array().unwrap().len(), 2);
+    assert!(machine.run(&["health", "--expect", "2"]).exits(1).stdout.contains("1 of 2"));
+}
+
+#[test]
+fn a_driver_that_is_not_conformant_has_an_entry_and_wgpus_variable_lets_it_in() {
+    const VARIABLE: &str = "WGPU_ALLOW_UNDERLYING_NONCOMPLIANT_ADAPTER";
+    let machine = bare().with_vulkan_stand_in("dzn", &[UUID, "NONCONFORMANT"]);
+    add_lavapipe(&machine);
+    let report = machine.list();
+    fault(&report, "requirement-unmet", "conformance version 0", VARIABLE);
+    assert!(report["selected"]["reason"].as_str().unwrap().contains("passed over wgpu:1"));
+    let add = ["run", "add", "[40]", "[2]", "--device", "gpu"];
+    machine.run(&add).exits(3).complains(VARIABLE);
+    assert!(machine.env(VARIABLE, "1").run(&add).exits(0).stdout.contains("42"));
+}
+
+#[test]
+fn a_platforms_own_vulkan_driver_is_named() {
+    let machine = bare();
+    add_card(&machine, 3, NVIDIA, Some("nvidia"));
+    put(&machine, "root/dev/nvidiactl", "");
+    let manifest = json!({"ICD": {"library_path": "libGLX_nvidia.so.0"}}).to_string();
+    put(&machine, "root/usr/local/nvidia/vulkan/icd.d/nvidia_icd.json", &manifest);
+    fault(&machine.list(), "driver-not-found", "doesn't look", "/usr/local/nvidia/vulkan/icd.d");
+}

@@ -150,3 +150,10 @@ fn the_library_exports_what_the_header_declares_and_nothing_else() {
     declared.sort_unstable();
     assert_eq!(exported, declared);
 }
+
+#[test]
+fn a_forked_child_is_refused_the_parents_device_and_opens_its_own() {
+    let tree = Tree::with(&[plugin("wgpu")]);
+    let mut program = tree.0.program(tree.compile("tests/programs/c_fork.c"));
+    Run::of(program.env("VK_DRIVER_FILES", lavapipe_manifest()).arg("wgpu")).exits(0);
+}

@@ -3,32 +3,35 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use registry_discovery::Proof;
+use registry_discovery::bus::Card;
+use registry_discovery::faults::is_fault;
+use registry_discovery::select::is_accelerator;
 use serde::Serialize;
 
-use crate::discovery::bus::{self, Card};
-use crate::discovery::faults::is_fault;
-use crate::discovery::proof::{self, Proof};
-use crate::select::is_accelerator;
 use crate::{BackendEntry, Execution, Registry, Report};
 
 /// The variables that change what is found, by how their names begin. No others are shown, as the
 /// report is meant to be pasted in public.
-const VARIABLES: [&str; 16] = [
+const VARIABLES: [&str; 19] = [
     "CONDA_PREFIX",
     "CUDA_DEVICE_ORDER",
     "CUDA_VISIBLE_DEVICES",
     "DYLD_LIBRARY_PATH",
+    "HIP_VISIBLE_DEVICES",
     "LD_LIBRARY_PATH",
     "LD_PRELOAD",
     "NVIDIA_DRIVER_CAPABILITIES",
     "NVIDIA_VISIBLE_DEVICES",
     "PJRT_NAMES_AND_LIBRARY_PATHS",
     "REGISTRY_HOST_",
+    "ROCR_VISIBLE_DEVICES",
     "VIRTUAL_ENV",
     "VK_ADD_DRIVER_FILES",
     "VK_DRIVER_FILES",
     "VK_ICD_FILENAMES",
     "VK_LOADER_",
+    "WGPU_ALLOW_UNDERLYING_NONCOMPLIANT_ADAPTER",
     "XLA_FLAGS",
 ];
 
@@ -78,14 +81,14 @@ impl Findings {
         whole_machine: bool,
     ) -> Self {
         let snapshot = registry.snapshot();
-        let (catalog, prober) = (&snapshot.discovery.catalog, &snapshot.discovery.prober);
+        let catalog = snapshot.catalog();
         // One at a time, so that no route's time includes waiting for another's.
         let prove = |entry: &BackendEntry| {
-            let proof = proof::prove(prober, entry, &snapshot.route(entry)?);
+            let proof = snapshot.prove(entry)?;
             Some(Proved { id: entry.id.clone(), proof })
         };
         let proofs: Vec<_> = routes.iter().filter_map(prove).collect();
-        let mut unreached = bus::cards(&snapshot.system);
+        let mut unreached = snapshot.cards();
         unreached.retain(|card| !report.entries.iter().any(|entry| reaches(entry, card)));
 
         let mut problems: Vec<_> = proofs.iter().filter_map(Proved::problem).collect();

@@ -3,6 +3,9 @@
 mod findings;
 
 use clap::Args;
+use registry_discovery::Proof;
+use registry_discovery::bus::Card;
+use registry_discovery::select::Term;
 
 use self::findings::{Findings, Proved};
 use super::args::DeviceArgs;
@@ -10,9 +13,6 @@ use super::failure::FAILED;
 use super::output::{Output, Style};
 use super::table::{Cell, Table};
 use super::{Context, Failure, Outcome, list};
-use crate::discovery::bus::Card;
-use crate::discovery::proof::Proof;
-use crate::select::Term;
 
 #[derive(Args)]
 #[command(after_help = "It proves every ready route, each in a worker process, unless --device \

@@ -12,7 +12,7 @@ use clap::Args;
 
 use super::Context;
 use super::failure::{Failure, Outcome};
-use crate::Monitor;
+use crate::{Monitor, Reading};
 
 #[derive(Args)]
 pub(super) struct Watch {
@@ -32,7 +32,10 @@ pub(super) struct Watch {
 
 impl Watch {
     pub(super) fn run(self, context: &mut Context) -> Outcome {
-        let mut monitor = Monitor::new(&context.registry, &self.device)?;
+        let mut monitor = match self.prometheus {
+            Some(_) => Monitor::with_outages(&context.registry, &self.device)?,
+            None => Monitor::new(&context.registry, &self.device)?,
+        };
         if let Some(Some(_)) = self.prometheus {
             super::signals::abandon_files_on_signal()?;
         }
@@ -49,6 +52,11 @@ impl Watch {
             }
             began = Instant::now();
             let sample = monitor.sample();
+            if number == 0 && self.prometheus.is_some() {
+                for Reading { id, error, .. } in &sample.devices {
+                    error.iter().for_each(|reason| log::warn!("{id} is down: {reason}"));
+                }
+            }
             match &self.prometheus {
                 Some(Some(path)) => replace(path, &prometheus::text(&sample)).map_err(|error| {
                     Failure::failed(format!("can't write {}: {error}", path.display()))

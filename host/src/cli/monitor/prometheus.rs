@@ -31,7 +31,12 @@ const GAUGES: &[Gauge] = &[
 ];
 
 pub(super) fn text(sample: &Sample) -> String {
-    let mut text = String::new();
+    // A textfile collector refuses timestamps on lines, so the time is a gauge of its own.
+    const TIME: &str = "registry_host_sample_timestamp_seconds";
+    let mut text = format!(
+        "# HELP {TIME} When the devices were read.\n# TYPE {TIME} gauge\n{TIME} {:.3}\n",
+        sample.time
+    );
     for (name, help, read) in GAUGES {
         let name = format!("registry_host_device_{name}");
         let line =

@@ -1,8 +1,10 @@
 //! Samples as a table with sparklines, redrawn in place on a terminal.
 
+use registry_discovery::text;
+
 use crate::cli::output::{Output, Style};
 use crate::cli::table::{Cell, Table};
-use crate::{Metrics, Sample, text};
+use crate::{Metrics, Sample};
 
 /// The samples in a sparkline.
 pub(super) const HISTORY: usize = 20;
