@@ -132,31 +132,24 @@ fn add_values(at: Place, block: u32, end: u32, may_hide: bool) {
     let columns = vector_indices(at.slice, own, VALUE_WIDTH, VALUES_PACKED);
     let count = min(SIDE, end - block * SIDE);
     for (var first = 0u; first < count; first += DEPTH) {
-        var loaded: array<vec4<f32>, VALUE_LOADS>;
         #filter unroll("turn", VALUE_LOADS)
             let row = at.thread / VALUE_WIDTH + turn * (THREADS / VALUE_WIDTH);
             let key = block * SIDE + first + row;
             let v_at = v_start(at.head) + min(key, end - 1u) * p.v_row;
             let v = v_load(v_at, confine(columns, p.e, VALUES_PACKED));
-            loaded[turn] = or_zero(v, vec4(key < end));
+            panels[row * VALUE_WIDTH + own] = or_zero(v, vec4(key < end));
         #endfilter
         #if hiding
             if may_hide {
-                var finite = vec4(true);
                 #filter unroll("turn", VALUE_LOADS)
-                    finite &= is_finite(loaded[turn]);
+                    let v = panels[at.thread + turn * THREADS];
+                    if !all(is_finite(v)) {
+                        panels[at.thread + turn * THREADS] = or_zero(v, is_finite(v));
+                        atomicStore(&unfinished_block, block + 1u);
+                    }
                 #endfilter
-                if !all(finite) {
-                    atomicStore(&unfinished_block, block + 1u);
-                    #filter unroll("turn", VALUE_LOADS)
-                        loaded[turn] = or_zero(loaded[turn], is_finite(loaded[turn]));
-                    #endfilter
-                }
             }
         #endif
-        #filter unroll("turn", VALUE_LOADS)
-            panels[at.thread + turn * THREADS] = loaded[turn];
-        #endfilter
         workgroupBarrier();
         for (var eight = 0u; eight < min(DEPTH, count - first); eight += 8u) {
             #filter unroll("step", 8)
