@@ -1,4 +1,4 @@
-// Reads the operand `name` as `f32`. This is the only place that knows how an input's `dtype` is stored.
+// Reads the operand `name` as `f32`. Only this template knows how a `dtype` is stored.
 
 fn {{name}}_positions(start: u32, indices: vec4<u32>) -> vec4<u32> {
     return start + indices * {{step}};

@@ -8,13 +8,13 @@ use wgpu::MapMode;
 
 use super::gpu::{Gpu, Ticket};
 use super::queue::Queue;
-use super::staging::{Shelf, Staging};
+use super::staging::{FreeList, Staging};
 
 const FLAG_BYTES: usize = 4;
 
 /// Copies of the flag. They outlive a wait that times out, so no fault is lost.
 pub struct FaultReader {
-    shelf: Shelf,
+    free_list: FreeList,
     state: Mutex<State>,
 }
 
@@ -26,7 +26,7 @@ struct State {
 
 impl FaultReader {
     pub fn new() -> Self {
-        Self { shelf: Shelf::new(MapMode::Read, FLAG_BYTES), state: Mutex::default() }
+        Self { free_list: FreeList::new(MapMode::Read, FLAG_BYTES), state: Mutex::default() }
     }
 
     /// Submits the queue's work, with a copy of the flag at its end if that work could set it.
@@ -34,7 +34,7 @@ impl FaultReader {
         if !queue.may_have_faults() {
             return queue.drain();
         }
-        let mut staging = self.shelf.take(gpu)?;
+        let mut staging = self.free_list.take(gpu)?;
         queue.move_faults(&staging.raw);
         let ticket = queue.drain()?;
         staging.map(MapMode::Read, FLAG_BYTES, ticket);
@@ -54,7 +54,7 @@ impl FaultReader {
     fn collect(&self, gpu: &Gpu, state: &mut State) -> Result<(), DeviceError> {
         while let Some(mut staging) = state.on_the_way.pop_front_if(|copy| copy.has_arrived(gpu)) {
             state.arrived |= staging.read(gpu, FLAG_BYTES, bytemuck::pod_read_unaligned::<u32>)?;
-            self.shelf.give_back(staging);
+            self.free_list.give_back(staging);
         }
         Ok(())
     }

@@ -31,7 +31,7 @@ use self::memory::{Block, Memory};
 use self::notifier::Notifier;
 use self::pipeline::Pipelines;
 use self::queue::Queue;
-use self::transfer::Shelves;
+use self::transfer::FreeLists;
 use crate::discovery::{self, Adapter};
 
 /// An open wgpu device.
@@ -40,7 +40,7 @@ pub struct WgpuDevice {
     queue: Mutex<Queue>,
     memory: Memory,
     pipelines: Pipelines,
-    shelves: Shelves,
+    free_lists: FreeLists,
     faults: FaultReader,
     target: Target,
     max_buffer_bytes: u64,
@@ -61,7 +61,7 @@ impl WgpuDevice {
             queue: Mutex::new(queue),
             memory: Memory::new(request.memory_limit),
             pipelines: Pipelines::new(),
-            shelves: Shelves::new(),
+            free_lists: FreeLists::new(),
             faults: FaultReader::new(),
             target,
             max_buffer_bytes,
@@ -82,7 +82,7 @@ impl WgpuDevice {
             let created = Block::new(&self.gpu, size.min(self.max_buffer_bytes));
             let Err(DeviceError::OutOfMemory { requested, .. }) = created else { return created };
             // The pool tries once more, so free whatever else is only being kept.
-            self.shelves.clear();
+            self.free_lists.clear();
             self.release_dropped()?;
             Err(DeviceError::OutOfMemory { requested, free: self.adapter.memory().free })
         })
@@ -206,7 +206,7 @@ impl Pooled for WgpuDevice {
     fn trim(&self) -> Result<(), DeviceError> {
         self.memory.trim();
         self.memory.take_evictions();
-        self.shelves.clear();
+        self.free_lists.clear();
         self.release_dropped()
     }
 }

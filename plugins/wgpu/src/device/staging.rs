@@ -13,20 +13,20 @@ use super::gpu::{Gpu, Ticket};
 const MAX_IDLE: usize = 24;
 
 /// Idle staging buffers of one size and direction.
-pub struct Shelf {
+pub struct FreeList {
     mode: MapMode,
     pub bytes: usize,
     idle: Mutex<VecDeque<Staging>>,
 }
 
-impl Shelf {
+impl FreeList {
     pub fn new(mode: MapMode, bytes: usize) -> Self {
         Self { mode, bytes, idle: Mutex::default() }
     }
 
     /// A buffer to copy into and then map, or for [`MapMode::Write`] one that is ready to fill.
     pub fn take(&self, gpu: &Gpu) -> Result<Staging, DeviceError> {
-        // The device may still be reading the upload that was shelved last, so that one is left.
+        // The device may still be reading the upload that was given back last, so that one is left.
         let (usage, leave) = match self.mode {
             MapMode::Read => (BufferUsages::MAP_READ | BufferUsages::COPY_DST, 0),
             MapMode::Write => (BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC, 1),

@@ -12,7 +12,7 @@ use registry_support::staging::{copy_in_lanes, double_buffered, lane_count};
 use wgpu::MapMode;
 
 use super::pipeline::Author;
-use super::staging::{Shelf, Staging};
+use super::staging::{FreeList, Staging};
 use super::{WgpuBuffer, WgpuDevice};
 
 const WORD: usize = 4;
@@ -32,18 +32,18 @@ static MERGE: LazyLock<Arc<Source>> = LazyLock::new(|| {
     })
 });
 
-pub struct Shelves {
-    uploads: Shelf,
-    downloads: Shelf,
-    small_downloads: Shelf,
+pub struct FreeLists {
+    uploads: FreeList,
+    downloads: FreeList,
+    small_downloads: FreeList,
 }
 
-impl Shelves {
+impl FreeLists {
     pub fn new() -> Self {
         Self {
-            uploads: Shelf::new(MapMode::Write, CHUNK_BYTES),
-            downloads: Shelf::new(MapMode::Read, CHUNK_BYTES + 2 * WORD),
-            small_downloads: Shelf::new(MapMode::Read, SMALL_BYTES),
+            uploads: FreeList::new(MapMode::Write, CHUNK_BYTES),
+            downloads: FreeList::new(MapMode::Read, CHUNK_BYTES + 2 * WORD),
+            small_downloads: FreeList::new(MapMode::Read, SMALL_BYTES),
         }
     }
 
@@ -56,7 +56,7 @@ impl Shelves {
 
 /// A chunk that the device has been asked to copy out.
 struct Download<'a> {
-    shelf: &'a Shelf,
+    free_list: &'a FreeList,
     staging: Staging,
     /// Bytes copied, and how many of them come before the wanted ones.
     bytes: usize,
@@ -66,10 +66,10 @@ struct Download<'a> {
 
 impl WgpuDevice {
     /// A staging buffer. On shared memory the pool's cache may be what leaves no room for one.
-    fn staging(&self, shelf: &Shelf) -> Result<Staging, DeviceError> {
-        match shelf.take(&self.gpu) {
+    fn staging(&self, free_list: &FreeList) -> Result<Staging, DeviceError> {
+        match free_list.take(&self.gpu) {
             Err(DeviceError::OutOfMemory { .. }) => {
-                self.trim().and_then(|()| shelf.take(&self.gpu))
+                self.trim().and_then(|()| free_list.take(&self.gpu))
             }
             taken => taken,
         }
@@ -117,15 +117,15 @@ impl WgpuDevice {
         offset: usize,
         words: &[u8],
     ) -> Result<(), DeviceError> {
-        let shelf = &self.shelves.uploads;
-        let mut staging = self.staging(shelf)?;
+        let free_list = &self.free_lists.uploads;
+        let mut staging = self.staging(free_list)?;
         staging.fill(&self.gpu, words)?;
         let mut queue = self.queue.lock();
         queue.copy((&staging.raw, 0), (&buffer.block().raw, offset as u64), words.len() as u64);
         let ticket = queue.flush()?;
         drop(queue);
-        staging.map(MapMode::Write, shelf.bytes, ticket);
-        shelf.give_back(staging);
+        staging.map(MapMode::Write, free_list.bytes, ticket);
+        free_list.give_back(staging);
         Ok(())
     }
 
@@ -195,21 +195,21 @@ impl WgpuDevice {
     ) -> Result<Download<'a>, DeviceError> {
         let skip = offset % WORD;
         let bytes = (skip + into.len()).next_multiple_of(WORD);
-        let Shelves { downloads, small_downloads, .. } = &self.shelves;
-        let shelf = if bytes <= small_downloads.bytes { small_downloads } else { downloads };
-        let mut staging = self.staging(shelf)?;
+        let FreeLists { downloads, small_downloads, .. } = &self.free_lists;
+        let free_list = if bytes <= small_downloads.bytes { small_downloads } else { downloads };
+        let mut staging = self.staging(free_list)?;
         let mut queue = self.queue.lock();
         queue.copy((&buffer.block().raw, (offset - skip) as u64), (&staging.raw, 0), bytes as u64);
         let ticket = self.faults.drain(&self.gpu, &mut queue)?;
         drop(queue);
         staging.map(MapMode::Read, bytes, ticket);
-        Ok(Download { shelf, staging, bytes, skip, into })
+        Ok(Download { free_list, staging, bytes, skip, into })
     }
 
     fn finish_download(&self, download: Download<'_>) -> Result<(), DeviceError> {
-        let Download { shelf, mut staging, bytes, skip, into } = download;
+        let Download { free_list, mut staging, bytes, skip, into } = download;
         staging.read(&self.gpu, bytes, |data| into.copy_from_slice(&data[skip..][..into.len()]))?;
-        shelf.give_back(staging);
+        free_list.give_back(staging);
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-// A segment of `p.segment_size` neighbours takes one column of `b`, and its dot product with each row of `a`.
+// A segment of `p.segment_size` neighbours takes one column of `b`, and its dot product with each
+// row of `a`.
 
 fn add(a: f32, b: f32) -> f32 {
     return a + b;

@@ -1,7 +1,8 @@
 //! `matmul`, over the space `[batch.., m, n, k]`.
 //!
 //! Where the output alone can't occupy the device, or `k` is very long, `k` is split into parts
-//! (split-K). Each part's product goes to scratch memory, and a second launch adds them in a fixed order.
+//! (split-K). Each part's product goes to scratch memory, and a second launch adds them in a
+//! fixed order.
 
 mod cooperative;
 mod thin;

@@ -1,8 +1,8 @@
 //! `softmax`, `log_softmax`, `layer_norm` and `rms_norm`, over the space `[rows.., length]`.
 //!
 //! Each op is a template that summarises a chunk of a row, merges summaries, and applies the total.
-//! Merging makes it a one-pass algorithm: online softmax, or Welford's variance.
-//! What fits in the registers of a workgroup, or of a cluster of them, is read once, and the rest twice.
+//! Merging makes it a one-pass algorithm: online softmax, or Welford's variance. What fits in the
+//! registers of a workgroup, or of a cluster of them, is read once, and the rest twice.
 
 use registry_core::{DeviceError, OpSpec};
 

@@ -21,7 +21,8 @@ fn sealed_f64(x: f64) -> f64 {
     return bitcast<f64>(bitcast<u64>(x) | u64(p.zero));
 }
 
-// One step of Kahan's compensated summation. A sum is its total, and what rounding has left out of that.
+// One step of Kahan's compensated summation. A sum is its total, and what rounding has left
+// out of that.
 fn add_compensated_f32(sum: vec2<f32>, term: f32) -> vec2<f32> {
     let pending = opaque(sum.y + term);
     let total = opaque(sum.x + pending);
