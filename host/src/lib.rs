@@ -54,6 +54,6 @@ pub use registry_discovery::{Report, Selected, worker_entry};
 #[doc(inline)]
 pub use registry_formats as files;
 pub use registry_runtime::{
-    AttrValue, Attribute, Attrs, CustomKernel, Device, Element, Error, Graph, HostMemory, Op,
-    OpenOptions, Result, Support, Tensor, ops,
+    AttrValue, Attribute, Attrs, CustomKernel, Device, Element, Error, Explanation, Graph,
+    HostMemory, Op, OpenOptions, Operand, Profile, Result, Step, Support, Tensor, ops,
 };

@@ -1,5 +1,6 @@
 //! Text for people: what plugins and drivers say, made safe to print, and sizes.
 
+pub use registry_runtime::size;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -59,18 +60,6 @@ fn scrub(value: Value, multiline: bool) -> Value {
     }
 }
 
-/// A size such as `139.8 GiB`.
-pub fn size(bytes: u64) -> String {
-    let units = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-    match bytes.checked_ilog(1024) {
-        None | Some(0) => format!("{bytes} B"),
-        Some(power) => {
-            let amount = bytes as f64 / 1024f64.powi(power as i32);
-            format!("{amount:.1} {}", units[power as usize - 1])
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -82,11 +71,5 @@ mod tests {
         let record = json!({"a\u{1b}": ["x\u{9b}2J\ny\u{202e}"], "log": "one\ntwo\u{7}"});
         let expected = json!({"a\u{fffd}": ["x\u{fffd}2J y\u{fffd}"], "log": "one\ntwo\u{fffd}"});
         assert_eq!(scrubbed(&record).unwrap(), expected);
-    }
-
-    #[test]
-    fn sizes_use_binary_units() {
-        let sizes = [0, 1023, 1536, 150_109_880_320, u64::MAX].map(size);
-        assert_eq!(sizes, ["0 B", "1023 B", "1.5 KiB", "139.8 GiB", "16.0 EiB"]);
     }
 }

@@ -62,7 +62,7 @@ pub fn download<'py>(py: Python<'py>, tensor: &host::Tensor) -> PyResult<Bound<'
     let packed = py.detach(pack).or_raise(py)?;
     let array = call_half(py, "_arrays", "empty", (packed.shape(), packed.dtype().name()))?;
     let (address, len) = bytes_of(&array)?;
-    waiting::for_device(py, packed.device(), None)?;
+    waiting::for_tensor(py, &packed)?;
     // SAFETY: the array is new, so nothing else refers to its bytes.
     let bytes = unsafe { std::slice::from_raw_parts_mut(address as *mut u8, len) };
     py.detach(move || packed.read_into(bytes)).or_raise(py)?;

@@ -16,7 +16,8 @@ use crate::{arrays, calling, device, op};
 
 /// Tensors that a graph updates in place, such as a KV cache. It is a list of fixed length.
 ///
-/// A tensor that was taken out of it keeps its values: the next update then makes a copy first.
+/// A tensor that was taken out of it keeps its values: the next update then makes a copy first. A
+/// graph whose function captures it reads and updates it afresh in each replay.
 #[pyclass(frozen, sequence, module = "registry_host")]
 pub struct State(Held<Mutex<Vec<host::Tensor>>>);
 
@@ -46,7 +47,10 @@ impl State {
     #[new]
     #[pyo3(signature = (*tensors))]
     fn new(tensors: &Bound<'_, PyTuple>) -> PyResult<Self> {
-        tensor::hosts("State", tensors).map(Self::of)
+        let (py, tensors) = (tensors.py(), tensor::hosts("State", tensors)?);
+        let variables: host::Result<_> =
+            py.detach(|| tensors.iter().map(host::Tensor::variable).collect());
+        variables.or_raise(py).map(Self::of)
     }
 
     fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
@@ -61,10 +65,8 @@ impl State {
     fn __setitem__(&self, py: Python<'_>, index: isize, tensor: &Tensor) -> PyResult<()> {
         let mut tensors = self.lock(py)?;
         let at = position(index, tensors.len())?;
-        let old = std::mem::replace(&mut tensors[at], tensor.host(py)?.clone());
-        drop(tensors);
-        py.detach(|| drop(old));
-        Ok(())
+        let (place, tensor) = (&mut tensors[at], tensor.host(py)?);
+        py.detach(|| place.assign(tensor)).or_raise(py)
     }
 
     fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -4,8 +4,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyTuple, PyType};
-use registry_host::cli::bindings;
-use registry_host::{self as host, Attrs, DType};
+use registry_host::{self as host, Attrs, Operand};
 use serde_json::json;
 
 use crate::error::OrRaise;
@@ -150,51 +149,21 @@ pub fn run<'py>(
     inputs: &[Bound<'py, PyAny>],
     attrs: &Attrs,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (mut tensors, mut numbers) = (Vec::with_capacity(inputs.len()), Vec::new());
-    for (at, input) in inputs.iter().enumerate() {
-        if let Ok(tensor) = input.cast::<Tensor>() {
-            tensors.push(tensor.get().host(py)?);
+    let (mut operands, mut device) = (Vec::with_capacity(inputs.len()), device);
+    for input in inputs {
+        operands.push(if let Ok(tensor) = input.cast::<Tensor>() {
+            let tensor = tensor.get().host(py)?;
+            device.get_or_insert(tensor.device());
+            Operand::from(tensor)
         } else {
-            numbers.push((at, Number::of(input)?.ok_or_else(|| not_a_tensor(op, input))?));
-        }
+            // Nothing says what dtypes a backend's own op takes.
+            let number = Number::of(input)?.filter(|_| host::Op::find(op).is_some());
+            number.ok_or_else(|| not_a_tensor(op, input))?.into()
+        });
     }
     let no_device = || PyTypeError::new_err(format!("{op}: at least one input must be a Tensor"));
-    let device = device.or(tensors.first().map(|first| first.device())).ok_or_else(no_device)?;
-    let outputs = match numbers.first().map(|first| (first.0, host::Op::find(op))) {
-        None => py.detach(|| device.run(op, &tensors, attrs)),
-        // Nothing says what dtypes a backend's own op takes.
-        Some((at, None)) => return Err(not_a_tensor(op, &inputs[at])),
-        Some((_, Some(op))) => {
-            let filling = |&(at, number): &(usize, Number)| {
-                (at, number.filling(dtype_of_number(op, at, &tensors, &numbers)))
-            };
-            let numbers: Vec<_> = numbers.iter().map(filling).collect();
-            py.detach(|| bindings::run_with_numbers(device, op, &tensors, &numbers, attrs))
-        }
-    };
-    tensor::results(py, outputs.or_raise(py)?)
-}
-
-/// The dtype of the number that is input `at`: that of the op's data, unless it isn't data.
-fn dtype_of_number(
-    op: &host::Op,
-    at: usize,
-    tensors: &[&host::Tensor],
-    numbers: &[(usize, Number)],
-) -> DType {
-    let role = |at: usize| op.inputs().get(at).copied();
-    match role(at) {
-        Some("indices" | "targets") => return DType::I32,
-        Some("condition") => return DType::Bool,
-        _ => {}
-    }
-    // A `bool` tensor is data only if nothing else is, and a condition never.
-    let conditions = usize::from(role(0) == Some("condition") && numbers[0].0 != 0);
-    let data = tensors.iter().skip(conditions).map(|tensor| tensor.dtype());
-    let own = numbers.iter().map(|(_, number)| number.dtype());
-    let data = data.min_by_key(|&dtype| dtype == DType::Bool);
-    data.or_else(|| own.min_by_key(|&dtype| (dtype != DType::F32, dtype == DType::Bool)))
-        .unwrap_or(DType::F32)
+    let device = device.ok_or_else(no_device)?;
+    tensor::results(py, py.detach(|| device.call(op, &operands, attrs)).or_raise(py)?)
 }
 
 #[cold]

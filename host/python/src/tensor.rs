@@ -167,7 +167,7 @@ impl Tensor {
     pub fn to_device(&self, py: Python<'_>, device: &Device) -> PyResult<Self> {
         let (tensor, device) = (self.host(py)?, device.host(py)?);
         if tensor.device() != device {
-            waiting::for_device(py, tensor.device(), None)?;
+            waiting::for_tensor(py, tensor)?;
         }
         py.detach(|| tensor.to_device(device)).or_raise(py).map(Self::from)
     }

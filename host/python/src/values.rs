@@ -6,7 +6,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString, PyType};
-use registry_host::{AttrValue, Attrs, DType};
+use registry_host::{AttrValue, DType, Operand};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -46,19 +46,15 @@ impl Number {
     fn beyond_i64(nearest: f64) -> Self {
         Self::Float(if nearest == i64::MIN as f64 { nearest.next_down() } else { nearest })
     }
+}
 
-    /// The dtype that it has when nothing beside it says otherwise.
-    pub fn dtype(self) -> DType {
-        match self {
-            Self::Bool(_) => DType::Bool,
-            Self::Int(_) => DType::I32,
-            Self::Float(_) => DType::F32,
+impl From<Number> for Operand<'_> {
+    fn from(number: Number) -> Self {
+        match number {
+            Number::Bool(value) => value.into(),
+            Number::Int(value) => value.into(),
+            Number::Float(value) => value.into(),
         }
-    }
-
-    /// The attributes with which the op `full` makes a 0-d tensor of it.
-    pub fn filling(self, dtype: DType) -> Attrs {
-        Attrs::new().with("shape", [0usize; 0]).with("dtype", dtype).with("value", self)
     }
 }
 

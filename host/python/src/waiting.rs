@@ -67,14 +67,26 @@ pub fn for_device(
         check_signals(py)?;
         match timeout {
             // Each timed wait covers newer work too, so beside a busy thread they might never end.
-            None => return sleep_until_done(py, device).and_then(|()| finish(py, true)),
+            None => return sleep_until(py, device.wait_async()).and_then(|()| finish(py, true)),
             Some(timeout) if start.elapsed() >= timeout => return Ok(false),
             Some(_) => {}
         }
     }
 }
 
-fn sleep_until_done(py: Python<'_>, device: &host::Device) -> PyResult<()> {
+/// Waits before a read, and raises only what that read would.
+pub fn for_tensor(py: Python<'_>, tensor: &host::Tensor) -> PyResult<()> {
+    if !py.detach(|| tensor.wait_timeout(GLANCE)).or_raise(py)? {
+        check_signals(py)?;
+        sleep_until(py, tensor.wait_async())?;
+    }
+    finish(py, ())
+}
+
+fn sleep_until(
+    py: Python<'_>,
+    done: impl Future<Output = host::Result<()>> + Send,
+) -> PyResult<()> {
     struct Unpark(Thread);
 
     impl Wake for Unpark {
@@ -84,7 +96,7 @@ fn sleep_until_done(py: Python<'_>, device: &host::Device) -> PyResult<()> {
     }
 
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    let mut done = pin!(device.wait_async());
+    let mut done = pin!(done);
     loop {
         match py.detach(|| done.as_mut().poll(&mut Context::from_waker(&waker))) {
             Poll::Ready(outcome) => return outcome.or_raise(py),

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use registry_core::{Attr, DType};
 
-use crate::Tensor;
+use crate::device::Key;
+use crate::tensor::Tensor;
 
 /// Named settings of an op. Those left out take their defaults.
 ///
@@ -48,6 +49,15 @@ impl Attrs {
         })
     }
 
+    #[inline]
+    pub(crate) fn write_key(&self, key: &mut Key) {
+        key.word(self.0.len() as u64);
+        for (name, value) in &self.0 {
+            key.text(name);
+            key.attr(if let Value::Fixed(attr) = &value.0 { Some(attr) } else { None });
+        }
+    }
+
     /// Each attribute as a backend sees it, when its tensors follow `inputs` others.
     pub(crate) fn resolve(&self, inputs: usize) -> impl Iterator<Item = (&str, Attr)> {
         let mut next = inputs;
@@ -64,20 +74,8 @@ impl Attrs {
 impl AttrValue {
     /// Reads a value as the command line spells it: `true`, `-1`, `1e-5`, `0,2`, or else text.
     pub fn parse(text: &str) -> Self {
-        Self(Value::Fixed(parse(text)))
+        Self(Value::Fixed(registry_ir::parse_attribute(text)))
     }
-}
-
-pub(crate) fn parse(text: &str) -> Attr {
-    let list = || {
-        let items = text.trim().trim_start_matches('[').trim_end_matches(']').split_terminator(',');
-        items.map(|item| item.trim().parse()).collect::<Result<_, _>>().map(Attr::Ints)
-    };
-    (text.parse().map(Attr::Bool).ok())
-        .or_else(|| text.parse().map(Attr::Int).ok())
-        .or_else(|| text.parse().map(Attr::Float).ok())
-        .or_else(|| list().ok())
-        .unwrap_or_else(|| Attr::Text(text.into()))
 }
 
 macro_rules! from {

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use registry_core::{DType, DeviceError};
+use registry_core::{DType, Faults, OperandSpec};
+use registry_ir::{Kernel, Module, Named, Op, Type, Value, Values};
 
-use crate::device::{Key, Request};
-use crate::ops::check_shape;
-use crate::program::{Builder, Named, Val};
-use crate::{AttrValue, Attrs, Device, Element, Error, Result, Tensor};
+use crate::attrs::{AttrValue, Attrs};
+use crate::device::{Device, Key, Request};
+use crate::tensor::{Element, Tensor};
+use crate::{Error, Result};
 
 const WGSL: &str = "wgsl";
 const PTX: &str = "ptx";
@@ -98,8 +99,8 @@ impl CustomKernel {
 
     pub(crate) fn backend_op(op: &str, attrs: Attrs) -> Result<Self> {
         // Backends trust the host to have checked the operands of these.
-        let reserved = [WGSL, PTX, STABLEHLO, "reduce", "update"].contains(&op)
-            || crate::Op::find(op).is_some();
+        let reserved =
+            [WGSL, PTX, STABLEHLO, "reduce", "update"].contains(&op) || Op::find(op).is_some();
         if reserved {
             return Err(Error::argument(
                 op,
@@ -165,18 +166,8 @@ impl CustomKernel {
 
     /// Queues the kernel, and returns its outputs.
     pub fn run(&self, device: &Device, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        let outputs = device.perform(Request::Custom(self), inputs, 0);
-        outputs.map(|outputs| outputs.into_vec()).map_err(|error| {
-            match (error.device_error(), self.runs_on()) {
-                (Some(DeviceError::Unsupported(why)), Some(kinds)) => {
-                    device.error(DeviceError::Unsupported(format!(
-                        "{why} ({} kernels run on {kinds})",
-                        self.name
-                    )))
-                }
-                _ => error,
-            }
-        })
+        let operands: Vec<&Tensor> = inputs.iter().copied().chain(self.attrs.tensors()).collect();
+        Ok(device.perform(self, &operands)?.into_vec())
     }
 
     fn runs_on(&self) -> Option<&'static str> {
@@ -188,76 +179,24 @@ impl CustomKernel {
         }
     }
 
-    pub(crate) fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub(crate) fn attrs(&self) -> &Attrs {
-        &self.attrs
-    }
-
-    pub(crate) fn write_key(&self, key: &mut Key) {
-        key.text(&self.name);
-        // A plan holds the source that it was made from, so the address isn't reused meanwhile.
-        key.word(self.source.as_ref().map_or(0, |source| source.as_ptr().addr() as u64));
-        key.attrs(&self.attrs);
-        key.word((self.outputs.len() as u64) << 1 | u64::from(self.zeroed));
-        for (dtype, shape) in &self.outputs {
-            key.word(*dtype as u64);
-            key.list(shape.iter().map(|&extent| extent as u64));
+    /// The faults that it can raise. WGSL clamps its indices, and PTX and StableHLO have no flag.
+    fn faults(&self) -> Faults {
+        match self.name.as_str() {
+            WGSL => Faults(!(Faults::INDEX_OUT_OF_RANGE.0 | Faults::NOT_CONVERGED.0)),
+            PTX | STABLEHLO => Faults(0),
+            _ => Faults(!0),
         }
-        key.list(self.scalars.iter().map(|scalar| scalar.0));
-        key.list(self.scalars.iter().map(|scalar| scalar.1 as u64));
-    }
-
-    pub(crate) fn lower(&self, b: &Builder<'_>, operands: &[Val]) -> Result<Vec<Val>> {
-        if let Some(empty) = operands.iter().find(|val| val.is_empty()) {
-            return Err(
-                b.shape_error(format!("it can't take the empty tensor {:?}", empty.shape()))
-            );
-        }
-        let mut inputs = operands.iter().map(|val| b.packed(val)).collect::<Result<Vec<_>>>()?;
-        let given = operands.len() - self.attrs.tensors().count();
-        let scalars = self.scalars.iter().map(|scalar| scalar.0).collect();
-        let launched = matches!(self.name.as_str(), WGSL | PTX);
-        let attrs = if launched { self.launch_attrs(b)? } else { self.attrs.clone() };
-        let named = Named {
-            name: self.name.clone(),
-            attrs: attrs.resolve(given).map(|(name, value)| (name.to_owned(), value)).collect(),
-            attachment: self.source.clone(),
-            finds_outputs: !launched,
-        };
-        let declared = if launched {
-            self.outputs.clone()
-        } else {
-            b.outputs_of(&named, &inputs)?
-                .into_iter()
-                .map(|output| (output.dtype, output.shape))
-                .collect()
-        };
-        if declared.is_empty() {
-            return Err(b.argument_error("it has no output"));
-        }
-        let mut outputs = Vec::new();
-        for (dtype, shape) in &declared {
-            if check_shape(&self.name, shape)? == 0 && launched {
-                return Err(b.shape_error(format!("it can't write the empty output {shape:?}")));
-            }
-            let zeroed = launched && self.zeroed;
-            outputs.push((*dtype, &shape[..], zeroed.then_some(inputs.len())));
-            if zeroed {
-                inputs.push(b.zeros(*dtype, shape)?);
-            }
-        }
-        b.named(named, inputs, &outputs, scalars)
     }
 
     /// The attributes of a WGSL or PTX launch, with the defaults filled in.
-    fn launch_attrs(&self, b: &Builder<'_>) -> Result<Attrs> {
+    fn launch_attrs(&self, device: &Device) -> Result<Attrs> {
         let sizes: Vec<usize> = self.scalars.iter().map(|scalar| scalar.1).collect();
         let allowed: &[usize] = if self.name == PTX { &[4, 8] } else { &[4] };
         if let Some(size) = sizes.iter().find(|size| !allowed.contains(size)) {
-            return Err(b.dtype_error(format!("it can't take a scalar of {size} bytes")));
+            return Err(Error::dtype(
+                &self.name,
+                format!("it can't take a scalar of {size} bytes"),
+            ));
         }
         let has = |name: &str| self.attrs.0.iter().any(|(known, _)| known == name);
         let attrs = self.attrs.clone();
@@ -267,9 +206,72 @@ impl CustomKernel {
         let attrs = attrs.with("scalars", sizes.len());
         match self.outputs.first() {
             Some((_, shape)) if !has("workgroups") && !has("invocations") => {
-                Ok(attrs.with("invocations", [check_shape(WGSL, shape)?, 1, 1]))
+                Ok(attrs.with("invocations", [device.check_shape(WGSL, shape)?, 1, 1]))
             }
             _ => Ok(attrs),
+        }
+    }
+}
+
+impl Request for CustomKernel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn write_key(&self, key: &mut Key) {
+        key.word(2);
+        key.text(&self.name);
+        // A plan holds the source that it was made from, so the address isn't reused meanwhile.
+        key.word(self.source.as_ref().map_or(0, |source| source.as_ptr().addr() as u64));
+        self.attrs.write_key(key);
+        key.word((self.outputs.len() as u64) << 1 | u64::from(self.zeroed));
+        for (dtype, shape) in &self.outputs {
+            key.word(*dtype as u64);
+            key.list(shape.iter().map(|&extent| extent as u64));
+        }
+        key.list(self.scalars.iter().map(|scalar| scalar.0));
+        key.list(self.scalars.iter().map(|scalar| scalar.1 as u64));
+    }
+
+    fn add_to(&self, device: &Device, module: &mut Module, operands: &[Value]) -> Result<Values> {
+        let inputs = operands.iter().map(|&operand| module.type_of(operand));
+        if let Some(empty) = inputs.clone().find(|input| input.is_empty()) {
+            let problem = format!("it can't take the empty tensor {:?}", empty.shape);
+            return Err(Error::shape(&self.name, problem));
+        }
+        let given = operands.len() - self.attrs.tensors().count();
+        let scalars = self.scalars.iter().map(|scalar| scalar.0).collect();
+        let launched = matches!(self.name.as_str(), WGSL | PTX);
+        let attrs = if launched { self.launch_attrs(device)? } else { self.attrs.clone() };
+        let named = Named {
+            name: self.name.clone(),
+            attrs: attrs.resolve(given).map(|(name, value)| (name.to_owned(), value)).collect(),
+            attachment: self.source.clone(),
+            finds_outputs: !launched,
+        };
+        let outputs: Vec<Type> = if launched {
+            self.outputs.iter().map(|(dtype, shape)| Type::new(*dtype, shape)).collect()
+        } else {
+            let inputs = inputs.map(|input| OperandSpec::contiguous(input.dtype, &input.shape));
+            let kernel = device.prepare(&named.spec(inputs.collect(), Vec::new()));
+            let kernel = kernel.map_err(|error| device.error(error))?;
+            kernel.outputs.iter().map(|output| Type::new(output.dtype, &output.shape)).collect()
+        };
+        if outputs.is_empty() {
+            return Err(Error::argument(&self.name, "it has no output"));
+        } else if let Some(empty) = outputs.iter().find(|output| launched && output.is_empty()) {
+            let problem = format!("it can't write the empty output {:?}", empty.shape);
+            return Err(Error::shape(&self.name, problem));
+        }
+        let kernel =
+            Kernel { named, scalars, zeroed: launched && self.zeroed, faults: self.faults() };
+        module.kernel(kernel, operands, outputs).map_err(|error| device.refused(error))
+    }
+
+    fn explain_refusal(&self, why: &str) -> String {
+        match self.runs_on() {
+            Some(kinds) => format!("{why} ({} kernels run on {kinds})", self.name),
+            None => why.to_owned(),
         }
     }
 }

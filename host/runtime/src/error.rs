@@ -83,14 +83,16 @@ pub enum Error {
         /// The dtype.
         dtype: DType,
     },
-    /// The device failed, or declined the work.
-    #[error("{device}: {error}")]
+    /// The device failed, declined the work, or met bad data in it.
+    #[error("{device}: {}", .detail.clone().unwrap_or_else(|| .error.to_string()))]
     #[non_exhaustive]
     Device {
         /// The entry's id.
         device: String,
         /// What it reported.
         error: DeviceError,
+        /// For bad data, the op that met it and what was wrong.
+        detail: Option<String>,
     },
     /// A file can't be read or written, or isn't what it should be.
     #[error("{}: {problem}", .path.display())]
@@ -113,6 +115,12 @@ fn did_you_mean(nearest: &Option<String>) -> String {
 }
 
 impl Error {
+    /// The error for a name that is neither in the library nor among a backend's `own` ops.
+    #[doc(hidden)]
+    pub fn unknown_op(name: &str, own: &[String]) -> Self {
+        Self::UnknownOp { name: name.to_owned(), nearest: registry_ir::nearest_op(name, own) }
+    }
+
     #[doc(hidden)]
     pub fn unavailable(selector: String, reason: Reason) -> Self {
         Self::Unavailable { selector, reason }

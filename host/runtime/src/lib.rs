@@ -1,21 +1,35 @@
 //! Runs work on open devices. Applications use these types through `registry-host`.
+//!
+//! The modules are layers, and each uses only those before it:
+//!
+//! | module | its job |
+//! |---|---|
+//! | `storage` | buffers, and the record of whether their contents came from bad data |
+//! | `device` | compiling a module for a backend, queueing it, and tracing faults to their ops |
+//! | `recording` | collecting the ops of a graph's function into a module |
+//! | `tensor` | tensors, which are stored, recorded or variables; uploads and reads |
+//! | `attrs`, `custom`, `calls` | calling the library's ops and the application's kernels |
+//! | `graph` | signatures, shared scratch memory, `explain` and `profile` |
 
 mod attrs;
+mod calls;
 mod custom;
 mod device;
 mod error;
 mod graph;
-mod ops;
 mod options;
-mod program;
+mod recording;
+mod size;
+mod storage;
 mod tensor;
 
 pub use attrs::{AttrValue, Attrs};
+pub use calls::{Operand, Support};
 pub use custom::CustomKernel;
-pub use device::{Device, HostMemory, Support, WeakDevice};
+pub use device::{Device, WeakDevice};
 pub use error::{Error, Result};
-pub use graph::Graph;
-pub use ops::{Attribute, Op, ops, unknown};
+pub use graph::{Explanation, Graph, Profile, Step};
 pub use options::OpenOptions;
-pub use tensor::layout::{MAX_AXES, element_count};
-pub use tensor::{Element, Tensor};
+pub use registry_ir::{Attribute, MAX_AXES, Op, element_count, ops};
+pub use size::size;
+pub use tensor::{Element, HostMemory, Tensor};

@@ -33,7 +33,7 @@ type Column = (BackendEntry, Vec<Support>);
 impl Ops {
     pub(super) fn run(self, context: &mut Context) -> Outcome {
         let find = |name: &String| {
-            Op::find(name).ok_or_else(|| Failure::from(registry_runtime::unknown(name, &[])))
+            Op::find(name).ok_or_else(|| Failure::from(crate::Error::unknown_op(name, &[])))
         };
         let named = self.names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
         let shown: Vec<&Op> = if named.is_empty() { ops().iter().collect() } else { named };

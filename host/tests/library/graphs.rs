@@ -4,15 +4,15 @@ use std::sync::{Arc, Mutex};
 
 use registry_host::{Attrs, DType, Device, Graph, OpenOptions, Registry, Result, Tensor};
 
-fn open(options: &OpenOptions) -> Device {
+pub fn open(options: &OpenOptions) -> Device {
     Registry::builder().default_plugins(false).build().open_with("cpu", options).unwrap()
 }
 
-fn cpu() -> Device {
+pub fn cpu() -> Device {
     open(&OpenOptions::new())
 }
 
-fn ints(tensors: &[Tensor]) -> Vec<Vec<i32>> {
+pub fn ints(tensors: &[Tensor]) -> Vec<Vec<i32>> {
     tensors.iter().map(|tensor| tensor.to_vec().unwrap()).collect()
 }
 
@@ -98,6 +98,69 @@ fn misuse_is_an_error_that_says_what_to_do() -> Result<()> {
     assert!(problem(grow.step(&[], &mut [x.clone()])).contains("i32[] would become i32[2]"));
     let add = Graph::new(|x| Ok(vec![x[0].add(&x[1])?]));
     assert!(problem(add.run(&[&x, &cpu().scalar(1)?])).contains("to_device"));
+    Ok(())
+}
+
+#[test]
+fn explain_shows_the_rewritten_ops_and_how_they_are_fused() -> Result<()> {
+    let device = cpu();
+    let [half, one, root] =
+        [0.5, 1.0, std::f32::consts::SQRT_2].map(|it| device.scalar(it).unwrap());
+    let weight = device.upload(&[1.0f32, 0.0, 0.0, 1.0, 1.0, 1.0], [3, 2])?;
+    let graph = Graph::new(move |x| {
+        let y = x[0].matmul(&weight.neg()?)?;
+        Ok(vec![y.mul(&half)?.mul(&y.div(&root)?.erf()?.add(&one)?)?.sum()?])
+    });
+    let x = device.upload(&[-1.0f32, 1.0, 0.0], [1, 3])?;
+    let explanation = graph.explain(&[&x], &[])?;
+    let steps: Vec<_> = explanation.steps.iter().map(|it| (it.ops.join(" "), it.native)).collect();
+    assert_eq!(steps, [("matmul".into(), true), ("gelu sum".into(), false)]);
+    assert_eq!(
+        (explanation.constant_bytes, explanation.scratch_bytes, explanation.result_bytes),
+        (24, 8, 4)
+    );
+    assert!(
+        explanation.to_string().contains("cpu:0   reduce           f32[]      gelu + sum"),
+        "{explanation}"
+    );
+    // gelu(1) + gelu(-1), from a table of the normal distribution.
+    assert!((graph.run(&[&x])?[0].item::<f32>()? - (0.841_344_7 - 0.158_655_3)).abs() < 1e-6);
+    Ok(())
+}
+
+#[test]
+fn a_profile_times_each_step_and_leaves_the_state_alone() -> Result<()> {
+    let device = cpu();
+    let graph = Graph::with_state(|x, total| {
+        total[0] = total[0].add(&x[0].matmul(&x[0])?)?;
+        Ok(Vec::new())
+    });
+    let (x, total) =
+        (device.full(DType::F32, [64, 64], 1.0)?, [device.zeros(DType::F32, [64, 64])?]);
+    let profile = graph.profile(&[&x], &total)?;
+    assert_eq!(total[0].sum()?.item::<f32>()?, 0.0);
+    let trace: serde_json::Value = serde_json::from_str(&profile.chrome_trace()).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    assert_eq!(
+        events.iter().map(|it| it["name"].as_str().unwrap()).collect::<Vec<_>>(),
+        ["matmul", "add"]
+    );
+    assert!(events.iter().all(|event| event["ph"] == "X"));
+    assert!((events[1]["ts"].as_f64().unwrap() - events[0]["dur"].as_f64().unwrap()).abs() < 1e-6);
+    assert!(profile.times[0] > std::time::Duration::ZERO && profile.to_string().contains("SHARE"));
+    Ok(())
+}
+
+#[test]
+fn twenty_thousand_states_are_each_updated() -> Result<()> {
+    let device = cpu();
+    let graph = Graph::with_state(|x, state| {
+        state.rotate_left(1);
+        state.iter_mut().try_for_each(|it| it.add(&x[0]).map(|sum| *it = sum)).map(|()| Vec::new())
+    });
+    let mut state = (0..20_000).map(|value| device.scalar(value)).collect::<Result<Vec<_>>>()?;
+    graph.step(&[&device.scalar(5)?], &mut state)?;
+    assert_eq!(ints(&[&state[..1], &state[19_998..]].concat()), [[6], [20_004], [5]]);
     Ok(())
 }
 

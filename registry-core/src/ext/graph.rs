@@ -4,6 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DType, Device, DeviceError, OpSpec};
 
+/// The key in an entry's `limits` with which a backend asks, by `true`, for the host to pass in the
+/// scratch buffers of its graphs. They then come among [`GraphSpec::outputs`], and graphs share them.
+///
+/// It suits a backend that replays the steps as they stand. One that compiles a graph as a whole plans
+/// its memory better itself, and leaves this out.
+pub const HOST_SCRATCH: &str = "graph_scratch_from_host";
+
 /// A device that can run a whole list of ops as one kernel.
 pub trait Graphs: Device {
     /// Compiles `graph`. On [`DeviceError::Unsupported`] the host submits its steps one by one.

@@ -1,17 +1,16 @@
 //! Graphs: replay, state in place, and results that outlive later replays.
 
 use registry_core::DType::{F16, F32, I32};
-use registry_core::Faults;
 
 use super::Set;
 use crate::array::{Array, Value};
 use crate::call::call;
-use crate::case::{Buffers, Case, Outcome, Problem, Trial, ensure, expect_fault};
+use crate::case::{Buffers, Case, Outcome, Problem, Trial, ensure};
 use crate::compare::{verify, verify_exact};
-use crate::input::{indices, input};
+use crate::input::input;
 use crate::layout::Layout;
 use crate::tolerance::Tolerance;
-use registry_runtime::{Attrs, Error, Graph, Result, Tensor};
+use registry_runtime::{Attrs, Graph, Result, Tensor};
 
 type Body = fn(&mut Trial<'_>) -> Outcome;
 
@@ -25,6 +24,7 @@ pub fn add(set: &mut Set) {
         ("kv-cache", kv_cache),
         ("half-rounding", half_rounding),
         ("threads", threads),
+        ("shared-scratch", shared_scratch),
     ];
     // Guarded buffers hide the `graph` extension, so the host submits the steps one by one.
     for (buffers, how) in [(Buffers::Plain, "compiled"), (Buffers::Guarded, "stepwise")] {
@@ -32,7 +32,7 @@ pub fn add(set: &mut Set) {
             set.add(Case::new(format!("graph/{name}/{how}"), &[F32, I32], body).on(buffers));
         }
         set.add(Case::new(format!("graph/matmul/{how}"), &[F16], half_products).on(buffers));
-        set.add(Case::new(format!("graph/fault/{how}"), &[I32], fault).on(buffers).alone());
+        set.add(Case::new(format!("graph/epilogue/{how}"), &[F32], epilogue).on(buffers));
     }
 }
 
@@ -217,25 +217,50 @@ fn threads(trial: &mut Trial<'_>) -> Outcome {
     })
 }
 
-/// A replay raises a fault, and the next one is clean.
-fn fault(trial: &mut Trial<'_>) -> Outcome {
-    let graph =
-        Graph::new(|x: &[Tensor]| Ok(vec![plain("neg", &[&plain("gather", &[&x[0], &x[1]])?])?]));
-    let data = integers(trial, &[5, 3]);
-    for stray in [false, true, false] {
-        let picks =
-            indices(I32, &[4], 5).plant(stray.then_some(2), 5.0).generate(&mut trial.random);
-        let output = graph.run(&[&trial.upload(&data)?, &trial.upload(&picks)?])?.remove(0);
-        if stray && let Err(Error::Device { error, .. }) = trial.device.wait() {
-            expect_fault::<()>(Err(error), Faults::INDEX_OUT_OF_RANGE)?;
-        } else if stray {
-            expect_fault(Ok(()), Faults::INDEX_OUT_OF_RANGE)?;
-        }
-        verify_exact(
-            "the result",
-            &reference("neg", &[&reference("gather", &[&data, &picks])]),
-            &output,
-        )?;
+/// Signatures share scratch buffers, which grow, and hold values of other lengths from step to step.
+fn shared_scratch(trial: &mut Trial<'_>) -> Outcome {
+    let graph = Graph::new(|x: &[Tensor]| {
+        let square = x[0].matmul(&x[0].transpose(&[1, 0])?)?;
+        let rows = square.matmul(&x[0])?.sum_axes(&[1], true)?;
+        Ok(vec![square.matmul(&rows)?.sum_axes(&[0], false)?])
+    });
+    for shape in [[5, 9], [17, 3], [5, 9], [40, 33], [17, 3], [2, 70]] {
+        let x = integers(trial, &shape);
+        let sum = |of: &Array, axis: i64, keep: bool| {
+            let summed = call("sum", []).ints("axes", &[axis]).flag("keepdims", keep);
+            summed.expected(std::slice::from_ref(of))[0].map(|estimate| estimate.value.cast(I32))
+        };
+        let square = reference("matmul", &[&x, &x.swapped(0, 1)]);
+        let rows = sum(&reference("matmul", &[&square, &x]), 1, true);
+        let expected = sum(&reference("matmul", &[&square, &rows]), 0, false);
+        let what = format!("the result for {shape:?}");
+        verify_exact(&what, &expected, &graph.run(&[&trial.upload(&x)?])?[0])?;
+    }
+    Ok(())
+}
+
+/// A backend may claim the ops after a product as its epilogue. Small integers make each one exact.
+fn epilogue(trial: &mut Trial<'_>) -> Outcome {
+    let small = [-2.0, 1.0, 3.0, -1.0, 0.0, 2.0, -3.0];
+    let [x, w, bias, residual] = [&[2, 9, 16][..], &[16, 24], &[24], &[2, 9, 24]]
+        .map(|shape| input(F32, shape).cycle(&small).generate(&mut trial.random));
+    let biased = reference("add", &[&reference("matmul", &[&x, &w]), &bias]);
+    let inputs = [&x, &w, &bias, &residual].map(|array| trial.upload(array));
+    let inputs = inputs.into_iter().collect::<std::result::Result<Vec<_>, _>>()?;
+    for residual_first in [false, true] {
+        let graph = Graph::new(move |x: &[Tensor]| {
+            let biased = x[0].matmul(&x[1])?.add(&x[2])?;
+            Ok(vec![if residual_first {
+                biased.add(&x[3])?.relu()?
+            } else {
+                biased.relu()?.add(&x[3])?
+            }])
+        });
+        let expected = match residual_first {
+            true => reference("relu", &[&reference("add", &[&biased, &residual])]),
+            false => reference("add", &[&reference("relu", &[&biased]), &residual]),
+        };
+        verify_exact("the result", &expected, &graph.run(&inputs.iter().collect::<Vec<_>>())?[0])?;
     }
     Ok(())
 }

@@ -6,6 +6,7 @@
 mod contract;
 mod eigh;
 mod elementwise;
+mod faults;
 mod fusion;
 mod graphs;
 mod large;
@@ -71,6 +72,7 @@ pub fn all(full: bool) -> Vec<Case> {
         layout::add,
         training::add,
         graphs::add,
+        faults::add,
         fusion::add,
         random_expressions::add,
         random_graphs::add,

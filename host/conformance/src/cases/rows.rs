@@ -123,6 +123,14 @@ fn rope(set: &mut Set) {
         rope(F32, &[5, 6]).text("layout", "interleaved").float("theta", 500.0).case("interleaved"),
     );
     set.add(rope(F16, &[2, 5, 64]).int("offset", 4093).case("far-offset"));
+    for offset in [131_071, -131_071, 2_000_000_000] {
+        set.add(rope(F32, &[3, 128]).int("offset", offset).case(format!("offset-{offset}")));
+        let moving =
+            rope(F32, &[3, 128]).tensor("offset", registry_core::DType::I32, offset as f64);
+        set.add(moving.case(format!("i32-offset-{offset}")));
+    }
+    set.add(rope(F32, &[3, 16]).float("offset", 70_000.25).case("fractional-offset"));
+    set.add(rope(F32, &[3, 16]).tensor("offset", F32, -70_000.25).case("f32-offset"));
     set.add(rope(F32, &[0, 4]).case("0x4"));
     set.add(call("rope", [input(F32, &[3, 5, 4]).laid(Layout::Transposed)]).case("transposed"));
 }

@@ -82,7 +82,13 @@ pub fn rope(x: &Array, settings: &Settings, direction: f64) -> Expected {
             let frequency = settings.float("theta", 1e4).powf(-2.0 * pair as f64 / dim as f64);
             let angle = position * frequency;
             let (sin, cos) = (direction * angle).sin_cos();
-            let magnitude = (row[i].abs() + row[j].abs()) * (1.0 + angle / 2.0);
+            // Only in `f64` is the angle a rounded product, whose error grows with it.
+            let drift = if x.dtype == registry_core::DType::F64 {
+                angle.abs()
+            } else {
+                angle.abs().min(1.0)
+            };
+            let magnitude = (row[i].abs() + row[j].abs()) * (1.0 + drift / 2.0);
             turned[i] = Estimate::new(row[i] * cos - row[j] * sin, magnitude);
             turned[j] = Estimate::new(row[j] * cos + row[i] * sin, magnitude);
         }

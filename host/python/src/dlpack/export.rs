@@ -105,7 +105,7 @@ fn on_host<'py>(
     let too_large = |_| PyMemoryError::new_err(format!("the host has no room for {len} bytes"));
     memory.try_reserve_exact(len + HOST_ALIGNMENT).map_err(too_large)?;
     let start = memory.as_ptr().addr().wrapping_neg() % HOST_ALIGNMENT;
-    waiting::for_device(py, packed.device(), None)?;
+    waiting::for_tensor(py, &packed)?;
     let read = || {
         memory.resize(start + len, 0);
         packed.read_into(&mut memory[start..])

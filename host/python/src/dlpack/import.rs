@@ -128,7 +128,7 @@ fn shared(
         device.import(address, DType::U8, &byte_shape, &steps, loan)?.contiguous()
     });
     let bytes = bytes.or_raise(py)?;
-    waiting::for_device(py, device, None)?;
+    waiting::for_tensor(py, &bytes)?;
     py.detach(move || device.upload_bytes(dtype, shape, &bytes.to_bytes()?)).or_raise(py)
 }
 

@@ -1,12 +1,9 @@
 //! What a plan is cached under: everything that it depends on, as words.
 
 use registry_core::Attr;
+use registry_core::ext::Slot;
+use registry_ir::Layout;
 use smallvec::SmallVec;
-
-use crate::Attrs;
-use crate::attrs::Value;
-use crate::device::Storage;
-use crate::tensor::layout::Layout;
 
 /// Each part begins with its length or kind, so two different requests never give the same words.
 #[derive(Default)]
@@ -34,33 +31,30 @@ impl Key {
     }
 
     #[inline]
-    pub fn operand(&mut self, storage: &Storage, layout: &Layout) {
-        let kind = (layout.rank() as u64) << 8 | storage.buffer.dtype() as u64;
-        self.0.extend_from_slice(&[kind, storage.buffer.capacity() as u64, layout.offset as u64]);
+    pub fn operand(&mut self, buffer: Slot, layout: &Layout) {
+        let kind = (layout.rank() as u64) << 8 | buffer.dtype as u64;
+        self.0.extend_from_slice(&[kind, buffer.len as u64, layout.offset as u64]);
         for (&extent, &stride) in layout.shape.iter().zip(&layout.strides) {
             self.0.extend_from_slice(&[extent as u64, stride as u64]);
         }
     }
 
-    pub fn attrs(&mut self, attrs: &Attrs) {
-        self.word(attrs.0.len() as u64);
-        for (name, value) in &attrs.0 {
-            self.text(name);
-            match &value.0 {
-                Value::Fixed(Attr::Bool(value)) => self.0.extend([0, u64::from(*value)]),
-                Value::Fixed(Attr::Int(value)) => self.0.extend([1, *value as u64]),
-                Value::Fixed(Attr::Float(value)) => self.0.extend([2, value.to_bits()]),
-                Value::Fixed(Attr::Ints(list)) => {
-                    self.word(3);
-                    self.list(list.iter().map(|&item| item as u64));
-                }
-                Value::Fixed(Attr::Text(text)) => {
-                    self.word(4);
-                    self.text(text);
-                }
-                // A tensor is keyed with the inputs, and callers can't make any other kind.
-                Value::Tensor(_) | Value::Fixed(_) => self.word(5),
+    /// Adds an attribute's value, or `None` for a tensor, which is keyed with the operands.
+    pub fn attr(&mut self, value: Option<&Attr>) {
+        match value {
+            Some(Attr::Bool(value)) => self.0.extend([0, u64::from(*value)]),
+            Some(Attr::Int(value)) => self.0.extend([1, *value as u64]),
+            Some(Attr::Float(value)) => self.0.extend([2, value.to_bits()]),
+            Some(Attr::Ints(list)) => {
+                self.word(3);
+                self.list(list.iter().map(|&item| item as u64));
             }
+            Some(Attr::Text(text)) => {
+                self.word(4);
+                self.text(text);
+            }
+            // Callers can't make any other kind.
+            _ => self.word(5),
         }
     }
 }

@@ -1,26 +1,33 @@
-//! An open device.
+//! An open device: its memory, its caches, and the queue that work is launched on.
 
+mod examine;
+mod kernels;
 mod key;
+mod launch;
 mod memory;
-mod request;
-mod run;
-mod sharing;
+mod plan;
 mod wait;
+mod watch;
 
 use std::fmt;
 use std::sync::{Arc, Weak};
 
 pub(crate) use key::Key;
-pub use memory::HostMemory;
-pub(crate) use memory::{CHUNK_BYTES, Storage};
+pub(crate) use launch::{Duplicate, Request};
+pub(crate) use memory::Tenant;
+use parking_lot::Mutex;
+pub(crate) use plan::{Executable, Plan};
 use registry_core::ext::Metrics;
+use registry_core::fork::PerProcess;
 use registry_core::loader::DeviceHandle;
 use registry_core::{BackendEntry, DType, DeviceError};
-pub(crate) use request::Request;
-pub use run::Support;
+use registry_support::CompileCache;
 
-use crate::program::{KernelCache, PlanCache};
+use crate::storage::Budget;
 use crate::{Error, OpenOptions, Result};
+
+/// How many kernels, and how many plans of single ops, a device keeps.
+const CACHED: usize = 2048;
 
 /// An open device: one in-order queue, and the memory of its tensors.
 ///
@@ -48,15 +55,43 @@ impl WeakDevice {
     pub fn upgrade(&self) -> Option<Device> {
         self.0.upgrade().map(Device)
     }
+
+    pub(crate) fn is(&self, device: &Device) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&device.0)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.strong_count() > 0
+    }
 }
 
 struct Shared {
     entry: BackendEntry,
     handle: DeviceHandle,
-    budget: Option<memory::Budget>,
-    kernels: KernelCache,
-    plans: PlanCache,
+    budget: Option<Arc<Budget>>,
+    local: PerProcess<Local>,
     worker_pid: Option<u32>,
+}
+
+/// All that is behind a lock, which a forked child therefore starts afresh.
+struct Local {
+    kernels: kernels::KernelCache,
+    plans: CompileCache<Box<[u64]>, Arc<Plan>>,
+    watch: watch::Watch,
+    tenants: Mutex<Vec<Weak<dyn Tenant>>>,
+}
+
+impl Default for Local {
+    fn default() -> Self {
+        let (kernels, watch, tenants) = Default::default();
+        Self { kernels, plans: CompileCache::new(CACHED), watch, tenants }
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.tenants.get_mut().iter().filter_map(Weak::upgrade).for_each(|tenant| tenant.close());
+    }
 }
 
 impl Device {
@@ -76,9 +111,8 @@ impl Device {
         Self(Arc::new(Shared {
             entry,
             handle,
-            budget: options.memory_limit.map(memory::Budget::new),
-            kernels: KernelCache::new(),
-            plans: PlanCache::new(),
+            budget: options.memory_limit.map(|limit| Arc::new(Budget::new(limit))),
+            local: PerProcess::new(),
             worker_pid,
         }))
     }
@@ -93,8 +127,9 @@ impl Device {
         WeakDevice(Arc::downgrade(&self.0))
     }
 
-    pub(crate) fn kernels(&self) -> &KernelCache {
-        &self.0.kernels
+    #[inline]
+    fn local(&self) -> &Local {
+        self.0.local.get()
     }
 
     /// The route that this device was opened through, as discovery reported it.
@@ -121,17 +156,28 @@ impl Device {
         }
     }
 
-    /// Gives the memory of dropped tensors back to the driver.
-    pub fn trim(&self) -> Result<()> {
-        // Kernels may hold scratch memory of their own.
-        self.0.plans.clear();
-        self.0.kernels.clear();
-        self.handle().trim().map_err(|error| self.error(error))
-    }
-
     #[cold]
     pub(crate) fn error(&self, error: DeviceError) -> Error {
-        Error::Device { device: self.id().to_owned(), error }
+        Error::Device { device: self.id().to_owned(), error, detail: None }
+    }
+
+    /// The compiler's error as the library's.
+    #[cold]
+    pub(crate) fn refused(&self, error: registry_ir::Error) -> Error {
+        match error {
+            registry_ir::Error::Shape(op, problem) => Error::Shape { op, problem },
+            registry_ir::Error::DType(op, problem) => Error::DType { op, problem },
+            registry_ir::Error::Argument(op, problem) => Error::Argument { op, problem },
+            registry_ir::Error::MissingDType(dtype) => {
+                Error::MissingDType { device: self.id().to_owned(), dtype }
+            }
+            registry_ir::Error::Backend(error) => self.error(error),
+        }
+    }
+
+    /// The number of elements in a shape that the caller gave to `call`, if it is within the limits.
+    pub(crate) fn check_shape(&self, call: &str, shape: &[usize]) -> Result<usize> {
+        registry_ir::check_shape(call, shape).map_err(|error| self.refused(error))
     }
 
     #[doc(hidden)]
@@ -144,6 +190,7 @@ impl Device {
 }
 
 impl PartialEq for Device {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

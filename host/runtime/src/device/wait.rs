@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -16,20 +17,32 @@ struct Signal {
 }
 
 impl Device {
-    /// Blocks until the work queued so far is done, and reports any error that it met.
+    /// Blocks until the work queued so far is done.
+    ///
+    /// Bad data belongs to its op's result, and fails every read of that. A wait also reports it, once,
+    /// if the calling thread queued the op and no read has reported it yet.
     pub fn wait(&self) -> Result<()> {
-        self.handle().wait(None).map(drop).map_err(|error| self.error(error))
+        self.finish(None)?;
+        self.report_to(thread::current().id())
     }
 
     /// As [`wait`](Self::wait), but returns `false` if `timeout` passes first.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<bool> {
-        self.handle().wait(Some(timeout)).map_err(|error| self.error(error))
+        if !self.finish(Some(timeout))? {
+            return Ok(false);
+        }
+        self.report_to(thread::current().id()).map(|()| true)
     }
 
     /// As [`wait`](Self::wait), without blocking. Any runtime will do.
+    ///
+    /// Tasks share threads, so one that wants only its own errors should use
+    /// [`Tensor::wait_async`](crate::Tensor::wait_async).
     pub async fn wait_async(&self) -> Result<()> {
+        let caller = thread::current().id();
         self.idle().await;
-        self.wait()
+        self.finish(None)?;
+        self.report_to(caller)
     }
 
     /// Completes once the work queued before its first poll has finished or failed.

@@ -1,34 +1,42 @@
 //! Graphs: functions of tensors that are recorded once, compiled and replayed.
 
-mod trace;
+mod explain;
+mod profile;
+mod resident;
+mod scratch;
+mod specialise;
 
-use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+pub use explain::{Explanation, Step};
 use parking_lot::Mutex;
+pub use profile::Profile;
 use registry_core::ext::Slot;
-pub(crate) use trace::Trace;
+use registry_core::fork::PerProcess;
+use registry_ir::{Layout, Type};
+use resident::Resident;
+use specialise::{Parameters, Specialised};
 
-use crate::device::{Key, Storage};
-use crate::program::{Plan, Val};
-use crate::tensor::Source;
-use crate::{Device, Error, Result, Tensor};
-
-/// How many signatures a graph keeps compiled.
-const SIGNATURES: usize = 16;
+use crate::device::{Device, Key};
+use crate::recording::{Trace, Variable};
+use crate::storage::Storage;
+use crate::tensor::Tensor;
+use crate::{Error, Result};
 
 type Function = dyn Fn(&[Tensor], &mut [Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
 
 /// A function of tensors that is compiled as a whole.
 ///
 /// The first call with each signature (the device, and the inputs' dtypes and shapes) runs the
-/// function on stand-ins to record its ops, fuses them, plans their buffers and compiles the lot.
-/// Later calls replay that without running the function. The last 16 signatures are kept.
+/// function on stand-ins to record its ops, then optimises and compiles them. Later calls replay that
+/// without running the function. The last 16 signatures on each device are kept, and share their
+/// scratch memory. A graph doesn't keep a device open, unless its function captures a tensor of it.
 ///
-/// Tensors that the function captures are constants, and it can't read the values of its arguments.
-/// Pass what changes between calls, such as a position or a learning rate, as a 0-d tensor. A
-/// replay never overwrites the results of an earlier one. Clones share the compiled forms.
+/// Tensors that the function captures are constants, unless they are [variables](Tensor::variable),
+/// and it can't read the values of its arguments. Pass what changes between calls, such as a position
+/// or a learning rate, as a 0-d tensor. A replay never overwrites the results of an earlier one.
+/// Clones share what has been compiled.
 ///
 /// ```
 /// # use registry_host::Graph;
@@ -44,17 +52,18 @@ pub struct Graph(Arc<Shared>);
 
 struct Shared {
     function: Box<Function>,
-    /// The most recently used is last.
-    compiled: Mutex<Vec<Arc<Compiled>>>,
+    residents: PerProcess<Mutex<Vec<Arc<Resident>>>>,
 }
 
-struct Compiled {
+/// A graph that is compiled for the tensors of one call.
+struct Ready {
     device: Device,
-    signature: Box<[u64]>,
-    plan: Plan,
-    captured: Vec<Arc<Storage>>,
-    /// Dispatches after fusion.
-    dispatches: usize,
+    resident: Arc<Resident>,
+    specialised: Arc<Specialised>,
+    /// The buffers of the inputs, then of the captured variables that it only reads.
+    arguments: Vec<Arc<Storage>>,
+    /// The captured variables that it updates.
+    written: Vec<Arc<Variable>>,
 }
 
 impl Graph {
@@ -87,7 +96,7 @@ impl Graph {
     pub fn with_state(
         function: impl Fn(&[Tensor], &mut [Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new(Shared { function: Box::new(function), compiled: Mutex::default() }))
+        Self(Arc::new(Shared { function: Box::new(function), residents: PerProcess::new() }))
     }
 
     /// Runs a graph that has no state.
@@ -97,116 +106,152 @@ impl Graph {
 
     /// Runs the graph and updates `state`. A state tensor that shares its memory is copied first.
     pub fn step(&self, inputs: &[&Tensor], state: &mut [Tensor]) -> Result<Vec<Tensor>> {
-        let recording = |tensor: &Tensor| matches!(tensor.source, Source::Traced(..));
-        if inputs.iter().copied().chain(&*state).any(recording) {
-            // Inside another graph's function, this one's ops become that one's.
-            let inputs: Vec<Tensor> = inputs.iter().copied().cloned().collect();
-            return (self.0.function)(&inputs, state);
+        let device = device_of(inputs, state)?;
+        if let Some(trace) = device.trace_of(inputs.iter().copied().chain(&*state)) {
+            return self.inline(&device.clone(), &trace, inputs, state);
         }
-        state.iter_mut().try_for_each(Tensor::make_writable)?;
-        let arguments = arguments(inputs, state)?;
-        let compiled = self.compiled(&arguments, state.len())?;
-        let buffers = arguments.iter().map(|tensor| tensor.storage("graph"));
-        let buffers =
-            buffers.chain(compiled.captured.iter().map(Ok)).collect::<Result<Vec<_>>>()?;
-        Ok(compiled.plan.run(&compiled.device, &buffers)?.into_vec())
+        let Ready { device, resident, specialised, arguments, written } =
+            &self.ready(inputs, state)?;
+        let held = device.hold("graph", state.iter_mut(), written.iter().map(|it| &**it))?;
+        let inputs = specialised.inputs(|at| &held[at], |at| &arguments[at]);
+        resident.with_plan(device, specialised, |plan, scratch| {
+            let buffers = plan.buffers(device, &inputs, scratch)?;
+            plan.run(device, &buffers)?;
+            let results = buffers.results();
+            Ok(results
+                .map(|(it, layout)| Tensor::stored(device, Arc::clone(it), layout.clone()))
+                .collect())
+        })
+    }
+
+    /// Inside another graph's function, this one's ops become that one's.
+    fn inline(
+        &self,
+        device: &Device,
+        trace: &Arc<Trace>,
+        inputs: &[&Tensor],
+        state: &mut [Tensor],
+    ) -> Result<Vec<Tensor>> {
+        let old = state
+            .iter_mut()
+            .map(|tensor| tensor.state_in(trace, "graph"))
+            .collect::<Result<Vec<_>>>()?;
+        let stand_in = |(tensor, &value): (&Tensor, _)| {
+            Tensor::traced(device, trace, value, &Type::new(tensor.dtype(), tensor.shape()))
+        };
+        let mut stand_ins: Vec<Tensor> = state.iter().zip(&old).map(stand_in).collect();
+        let results = trace.during(|| {
+            (self.0.function)(&inputs.iter().copied().cloned().collect::<Vec<_>>(), &mut stand_ins)
+        })?;
+        device.check_own("graph", stand_ins.iter())?;
+        let new = stand_ins
+            .iter()
+            .map(|tensor| tensor.value_in(trace, "graph"))
+            .collect::<Result<Vec<_>>>()?;
+        trace.check_state("graph", &old, &new)?;
+        state.iter_mut().zip(new).for_each(|(tensor, value)| tensor.update_in(trace, value));
+        Ok(results)
     }
 
     /// Compiles the graph for tensors like these without running it, and returns the number of
     /// dispatches that are left after fusion.
     pub fn compile(&self, inputs: &[&Tensor], state: &[Tensor]) -> Result<usize> {
-        let mut state = state.to_vec();
-        for tensor in &mut state {
-            if !tensor.layout.fills(tensor.storage("graph")?.buffer.capacity()) {
-                *tensor = tensor.copied()?;
-            }
-        }
-        Ok(self.compiled(&arguments(inputs, &state)?, state.len())?.dispatches)
+        let Ready { device, resident, specialised, .. } = &self.ready(inputs, state)?;
+        resident.with_plan(device, specialised, |plan, _| Ok(plan.executable.schedule.len()))
+    }
+
+    /// What the graph runs for tensors like these: its ops, how they are fused into steps, and the
+    /// memory that it needs. Nothing is run but the folding of constants.
+    ///
+    /// ```
+    /// # let device = registry_host::Registry::new().open("cpu")?;
+    /// let graph = registry_host::Graph::new(|x| Ok(vec![x[0].exp()?.neg()?.sum()?]));
+    /// let explanation = graph.explain(&[&device.upload(&[1.0f32, 2.0], [2])?], &[])?;
+    /// println!("{explanation}");
+    /// assert_eq!(explanation.steps[0].ops, ["exp", "neg", "sum"]);
+    /// # Ok::<(), registry_host::Error>(())
+    /// ```
+    pub fn explain(&self, inputs: &[&Tensor], state: &[Tensor]) -> Result<Explanation> {
+        let Ready { device, resident, specialised, .. } = &self.ready(inputs, state)?;
+        Ok(Explanation::new(device, specialised, resident.scratch_bytes()))
+    }
+
+    /// Runs the graph several times, and gives each step's time on the device. It works on copies of
+    /// the state, which keeps its values. Other work on the device meanwhile adds to the times.
+    pub fn profile(&self, inputs: &[&Tensor], state: &[Tensor]) -> Result<Profile> {
+        let Ready { device, resident, specialised, arguments, written } =
+            &self.ready(inputs, state)?;
+        let given = state
+            .iter()
+            .map(|it| it.operand("graph").and_then(|(it, layout)| device.filled(&it, &layout)));
+        let state =
+            given.chain(written.iter().map(|it| Ok(it.snapshot()))).collect::<Result<Vec<_>>>()?;
+        Profile::measure(device, resident, specialised, &state, arguments)
     }
 
     /// How many signatures are compiled now.
     pub fn compiled_signatures(&self) -> usize {
-        self.0.compiled.lock().len()
+        self.0.residents.get().lock().iter().map(|resident| resident.signatures()).sum()
     }
 
-    fn compiled(&self, arguments: &[Cow<'_, Tensor>], state: usize) -> Result<Arc<Compiled>> {
-        let nothing = || Error::argument("graph", "it needs an input or state, to know its device");
-        let device = arguments.first().ok_or_else(nothing)?.device();
-        let mut signature = Key::default();
-        signature.word(state as u64);
-        for tensor in arguments {
-            if tensor.device() != device {
-                return Err(device.foreign_tensor("graph", tensor));
-            }
-            signature.operand(tensor.storage("graph")?, &tensor.layout);
+    fn resident(&self, device: &Device) -> Arc<Resident> {
+        let mut residents = self.0.residents.get().lock();
+        if let Some(found) = residents.iter().find(|resident| resident.device.is(device)) {
+            return Arc::clone(found);
         }
-        {
-            let mut cache = self.0.compiled.lock();
-            let matches = |known: &Arc<Compiled>| {
-                known.device == *device && *known.signature == *signature.words()
-            };
-            if let Some(position) = cache.iter().rposition(matches) {
-                let found = Arc::clone(&cache[position]);
-                cache[position..].rotate_left(1);
-                return Ok(found);
-            }
-        }
-        let compiled = Arc::new(self.record(device, arguments, state, &signature)?);
-        let mut cache = self.0.compiled.lock();
-        if cache.len() == SIGNATURES {
-            cache.remove(0);
-        }
-        cache.push(Arc::clone(&compiled));
-        Ok(compiled)
+        residents.retain(|resident| resident.device.is_open());
+        Arc::clone(residents.push_mut(Resident::new(device)))
     }
 
-    #[cold]
-    fn record(
-        &self,
-        device: &Device,
-        arguments: &[Cow<'_, Tensor>],
-        state: usize,
-        signature: &Key,
-    ) -> Result<Compiled> {
-        let slot = |storage: &Storage| Slot::new(storage.buffer.dtype(), storage.buffer.capacity());
-        let trace = Trace::new(device);
-        let (mut slots, mut stand_ins) = (Vec::new(), Vec::new());
-        for tensor in arguments {
-            let buffer = slot(tensor.storage("graph")?);
-            stand_ins.push(trace.argument(buffer.dtype, buffer.len, tensor.layout.clone()));
-            slots.push(buffer);
-        }
-        let (old_state, inputs) = stand_ins.split_at(state);
-        let mut new_state = old_state.to_vec();
-        let results = (self.0.function)(inputs, &mut new_state);
-
-        let mut recording = trace.finish();
-        let mut vals = |tensors: &[Tensor]| -> Result<Vec<Val>> {
-            tensors.iter().map(|tensor| recording.val(&trace, "graph", tensor)).collect()
+    fn ready(&self, inputs: &[&Tensor], state: &[Tensor]) -> Result<Ready> {
+        let device = device_of(inputs, state)?.clone();
+        let of_state = |tensor: &Tensor| {
+            (Slot::new(tensor.dtype(), tensor.len()), Layout::contiguous(tensor.shape()))
         };
-        let (results, new_state) = (vals(&results?)?, vals(&new_state)?);
-        Val::check_state("graph", &vals(old_state)?, &new_state)?;
-        slots.extend(recording.captured.iter().map(|storage| slot(storage)));
-        let plan = Plan::new(device, recording.program, new_state, results)?;
-        Ok(Compiled {
-            device: device.clone(),
-            signature: signature.words().into(),
-            dispatches: plan.dispatches(),
-            plan: plan.into_graph(device, slots)?,
-            captured: recording.captured,
-        })
+        let mut signature = Key::default();
+        signature.word(state.len() as u64);
+        for tensor in state {
+            signature.word(tensor.dtype() as u64);
+            signature.list(tensor.shape().iter().map(|&extent| extent as u64));
+        }
+        let (mut arguments, mut layouts) = (Vec::new(), Vec::new());
+        for tensor in inputs {
+            let (mut storage, mut layout) = tensor.operand("graph")?;
+            // A slice of a larger tensor is copied, or each offset would be a signature of its own.
+            if layout.offset != 0 || layout.len() < storage.buffer.capacity() {
+                (storage, layout) = device.duplicate(&storage, &layout)?;
+            }
+            signature.operand(storage.slot(), &layout);
+            arguments.push(storage);
+            layouts.push(layout);
+        }
+        let resident = self.resident(&device);
+        let specialised = resident.specialised(&device, &signature, &*self.0.function, || {
+            let inputs = arguments.iter().map(|storage| storage.slot()).zip(layouts);
+            Parameters {
+                all: state.iter().map(of_state).chain(inputs).collect(),
+                state: state.len(),
+            }
+        })?;
+        let alive = |variable: &Weak<Variable>| {
+            variable.upgrade().ok_or_else(|| {
+                Error::argument("graph", "a variable that it captures was dropped during the call")
+            })
+        };
+        for variable in &specialised.read {
+            arguments.push(alive(variable)?.snapshot());
+        }
+        let written = specialised.written.iter().map(alive).collect::<Result<_>>()?;
+        Ok(Ready { device, resident, specialised, arguments, written })
     }
 }
 
-/// The state, then the inputs. A slice of a larger tensor is copied, since each offset would
-/// otherwise be a signature of its own.
-fn arguments<'a>(inputs: &[&'a Tensor], state: &'a [Tensor]) -> Result<Vec<Cow<'a, Tensor>>> {
-    let inputs = inputs.iter().map(|&tensor| {
-        let whole =
-            tensor.layout.offset == 0 && tensor.len() >= tensor.storage("graph")?.buffer.capacity();
-        if whole { Ok(Cow::Borrowed(tensor)) } else { tensor.copied().map(Cow::Owned) }
-    });
-    state.iter().map(|tensor| Ok(Cow::Borrowed(tensor))).chain(inputs).collect()
+/// The one device of a call's tensors.
+fn device_of<'a>(inputs: &[&'a Tensor], state: &'a [Tensor]) -> Result<&'a Device> {
+    let tensors = state.iter().chain(inputs.iter().copied());
+    let nothing = || Error::argument("graph", "it needs an input or state, to know its device");
+    let device = tensors.clone().next().ok_or_else(nothing)?.device();
+    device.check_own("graph", tensors).map(|()| device)
 }
 
 impl fmt::Debug for Graph {

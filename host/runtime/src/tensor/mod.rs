@@ -1,28 +1,34 @@
 //! Tensors: immutable, strided views of device memory.
 
 mod element;
-pub(crate) mod layout;
-mod methods;
+mod perform;
 mod read;
+mod sharing;
+mod state;
+mod upload;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
 pub use element::Element;
-use layout::Layout;
+pub(crate) use perform::Outputs;
 use registry_core::DType;
+use registry_ir::{Layout, Type, Value};
+pub use upload::HostMemory;
 
-use crate::device::Storage;
-use crate::graph::Trace;
-use crate::program::ValueId;
-use crate::{Device, Error, Result};
+use crate::device::{Device, Duplicate};
+use crate::recording::{Trace, Variable};
+use crate::storage::{Placed, Storage};
+use crate::{Error, Result};
 
 /// An array on a device.
 ///
-/// A tensor is an immutable value, and cloning one is cheap. Ops queue work and return at once, so
-/// an error in that work surfaces at the next read or [`Device::wait`]. `reshape`, `transpose`,
-/// `slice` and `broadcast_to` share the tensor's memory where they can. A method that takes
-/// `&mut self` writes in place, after copying if another tensor shares the memory.
+/// A tensor is an immutable value, and cloning one is cheap. Ops queue work and return at once. If an
+/// op meets bad data, such as an index out of range, every read of its result fails, and so does every
+/// read of what is computed from that. `reshape`, `transpose`, `slice` and `broadcast_to` share the
+/// tensor's memory where they can. A method that takes `&mut self` writes in place, after copying if
+/// another tensor shares the memory.
 ///
 /// ```
 /// # let device = registry_host::Registry::new().open("cpu")?;
@@ -31,22 +37,48 @@ use crate::{Device, Error, Result};
 /// assert_eq!(y.to_vec::<f32>()?, [5.0, 11.0, 11.0, 25.0]);
 /// # Ok::<(), registry_host::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct Tensor {
-    pub(crate) source: Source,
-    pub(crate) layout: Layout,
+    device: Device,
+    source: Source,
+    layout: Layout,
 }
 
-#[derive(Clone)]
-pub(crate) enum Source {
+enum Source {
     Stored(Arc<Storage>),
-    /// A value of a graph that is being recorded.
-    Traced(Arc<Trace>, ValueId, DType),
+    /// A value of a graph that is being recorded. Its layout is taken to be row-major.
+    Traced(Arc<Trace>, Value, DType),
+    Variable(Arc<Variable>),
+}
+
+impl Clone for Tensor {
+    #[inline]
+    fn clone(&self) -> Self {
+        let source = match &self.source {
+            Source::Stored(storage) => Source::Stored(Arc::clone(storage)),
+            Source::Traced(trace, value, dtype) => {
+                Source::Traced(Arc::clone(trace), *value, *dtype)
+            }
+            Source::Variable(variable) => match Trace::active(&self.device) {
+                Some(trace) => {
+                    let value = trace.read(variable, self.shape());
+                    Source::Traced(trace, value, variable.dtype)
+                }
+                None => Source::Stored(variable.snapshot()),
+            },
+        };
+        Self { device: self.device.clone(), source, layout: self.layout.clone() }
+    }
 }
 
 impl Tensor {
-    pub(crate) fn stored(storage: Arc<Storage>, layout: Layout) -> Self {
-        Self { source: Source::Stored(storage), layout }
+    #[inline]
+    pub(crate) fn stored(device: &Device, storage: Arc<Storage>, layout: Layout) -> Self {
+        Self { device: device.clone(), source: Source::Stored(storage), layout }
+    }
+
+    pub(crate) fn traced(device: &Device, trace: &Arc<Trace>, value: Value, of: &Type) -> Self {
+        let source = Source::Traced(Arc::clone(trace), value, of.dtype);
+        Self { device: device.clone(), source, layout: Layout::contiguous(&of.shape) }
     }
 
     /// The length of each axis.
@@ -64,6 +96,7 @@ impl Tensor {
         match &self.source {
             Source::Stored(storage) => storage.buffer.dtype(),
             Source::Traced(_, _, dtype) => *dtype,
+            Source::Variable(variable) => variable.dtype,
         }
     }
 
@@ -79,42 +112,62 @@ impl Tensor {
 
     /// The device that holds it.
     pub fn device(&self) -> &Device {
-        match &self.source {
-            Source::Stored(storage) => &storage.device,
-            Source::Traced(trace, ..) => &trace.device,
-        }
+        &self.device
     }
 
     /// The same values in row-major order. A tensor that is so already is not copied.
     pub fn contiguous(&self) -> Result<Self> {
-        if self.layout.is_contiguous() { Ok(self.clone()) } else { self.copied() }
+        // Only the compiler knows how a recorded value will lie in memory.
+        if self.layout.is_contiguous() && !matches!(self.source, Source::Traced(..)) {
+            return Ok(self.clone());
+        }
+        Ok(self.device.perform(&Duplicate { only_if_strided: true }, &[self])?.swap_remove(0))
     }
 
     /// The same values in a buffer of their own, which they fill.
     pub fn copied(&self) -> Result<Self> {
-        self.device().copy(self)
+        Ok(self.device.perform(&Duplicate { only_if_strided: false }, &[self])?.swap_remove(0))
     }
 
-    pub(crate) fn storage(&self, call: &str) -> Result<&Arc<Storage>> {
+    /// What a variable holds now. Any other tensor gives `None`.
+    fn clone_of_variable(&self) -> Option<Self> {
+        matches!(self.source, Source::Variable(_)).then(|| self.clone())
+    }
+
+    /// Whether it is a recorded value that can differ between a graph's replays.
+    fn varies(&self) -> bool {
+        matches!(&self.source, Source::Traced(trace, value, _) if trace.varies(*value))
+    }
+
+    /// Its buffer. A recorded value that depends on constants alone is computed now.
+    fn storage(&self, call: &str) -> Result<Cow<'_, Arc<Storage>>> {
         match &self.source {
-            Source::Stored(storage) => Ok(storage),
-            Source::Traced(..) => Err(Error::argument(
-                call,
-                "this tensor was made while a graph was recorded, and has no values: \
-                 return it from the graph's function instead",
-            )),
+            Source::Stored(storage) => Ok(Cow::Borrowed(storage)),
+            Source::Variable(_) => Ok(Cow::Owned(self.clone().storage(call)?.into_owned())),
+            Source::Traced(trace, value, _) => trace.evaluate(*value)?.map(Cow::Owned).ok_or_else(|| {
+                let problem = "this tensor was made while a graph was recorded, and has no values: \
+                               return it from the graph's function instead";
+                Error::argument(call, problem)
+            }),
         }
     }
 
-    /// Makes this the only tensor of a buffer that it fills, so that it can be written.
-    pub(crate) fn make_writable(&mut self) -> Result<()> {
-        let Source::Stored(storage) = &mut self.source else { return Ok(()) };
-        let owned = Arc::get_mut(storage)
-            .is_some_and(|storage| !storage.borrowed && !*storage.lent.get_mut());
-        if !(owned && self.layout.fills(storage.buffer.capacity())) {
-            *self = self.copied()?;
+    /// Its buffer and layout, for work that runs now.
+    pub(crate) fn operand(&self, call: &str) -> Result<Placed> {
+        if self.varies() {
+            return Err(Trace::escaped(call));
         }
-        Ok(())
+        Ok((self.storage(call)?.into_owned(), self.layout.clone()))
+    }
+
+    /// The value that stands for it in a recording.
+    pub(crate) fn value_in(&self, trace: &Arc<Trace>, call: &str) -> Result<Value> {
+        match &self.source {
+            Source::Stored(storage) => Ok(trace.capture(storage, &self.layout)),
+            Source::Traced(own, value, _) if Arc::ptr_eq(own, trace) => Ok(*value),
+            Source::Traced(..) => Ok(trace.capture(&self.operand(call)?.0, &self.layout)),
+            Source::Variable(variable) => Ok(trace.read(variable, self.shape())),
+        }
     }
 }
 

@@ -1,27 +1,49 @@
 //! Getting a tensor's values off its device.
 
-use registry_core::DeviceError;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::layout::Layout;
+use registry_core::DeviceError;
+use registry_ir::Layout;
+
+use super::upload::CHUNK_BYTES;
 use super::{Element, Tensor};
-use crate::device::CHUNK_BYTES;
-use crate::{Device, Error, Result};
+use crate::device::Device;
+use crate::{Error, Result};
 
 impl Tensor {
     /// Waits for the work that makes this tensor, and returns its elements in row-major order.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.expect::<T>("to_vec")?;
         let mut raw = self.zeroed::<T::Raw>(self.len())?;
-        self.contiguous()?.read_at(0, bytemuck::cast_slice_mut(&mut raw))?;
+        self.packed()?.read_at(0, bytemuck::cast_slice_mut(&mut raw))?;
         Ok(T::from_raw(raw))
     }
 
     /// As [`to_vec`](Self::to_vec), without blocking while the device works. Any runtime will do.
     pub async fn to_vec_async<T: Element>(&self) -> Result<Vec<T>> {
         self.expect::<T>("to_vec_async")?;
-        let packed = self.contiguous()?;
+        let packed = self.packed()?;
         self.device().idle().await;
         packed.to_vec()
+    }
+
+    /// Waits for the work queued so far on its device, and returns `false` if `timeout` passes first.
+    /// It fails as a read of this tensor would, and never for another tensor's bad data.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<bool> {
+        let storage = self.storage("wait")?;
+        if !self.device.finish(Some(timeout))? {
+            return Ok(false);
+        }
+        self.device.check(&storage).map(|()| true)
+    }
+
+    /// As [`wait_timeout`](Self::wait_timeout), with no limit and without blocking.
+    pub async fn wait_async(&self) -> Result<()> {
+        let storage = self.storage("wait")?;
+        self.device.idle().await;
+        self.device.finish(None)?;
+        self.device.check(&storage)
     }
 
     /// The one element of a tensor that has only one.
@@ -43,7 +65,7 @@ impl Tensor {
             let problem = format!("{self:?} has {} bytes, not {}", self.byte_len(), bytes.len());
             return Err(Error::shape("read_into", problem));
         }
-        self.contiguous()?.read_at(0, bytes)
+        self.packed()?.read_at(0, bytes)
     }
 
     /// The same values on `device`. They pass through host memory a piece at a time.
@@ -53,13 +75,13 @@ impl Tensor {
         }
         let copy = device.alloc_for("to_device", self.dtype(), self.shape())?;
         self.read_chunks(|at, chunk| copy.buffer.write(at, chunk).map_err(|e| device.error(e)))?;
-        Ok(Self::stored(copy, Layout::contiguous(self.shape())))
+        Ok(Self::stored(device, Arc::new(copy), Layout::contiguous(self.shape())))
     }
 
     /// Hands `each` the bytes in order, a piece at a time, with where each piece starts.
     #[doc(hidden)]
     pub fn read_chunks(&self, mut each: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        let (packed, total) = (self.contiguous()?, self.byte_len());
+        let (packed, total) = (self.packed()?, self.byte_len());
         let mut chunk = self.zeroed(total.min(CHUNK_BYTES))?;
         for at in (0..total.max(1)).step_by(CHUNK_BYTES) {
             let piece = &mut chunk[..CHUNK_BYTES.min(total - at)];
@@ -76,14 +98,26 @@ impl Tensor {
         self.len() * self.dtype().size()
     }
 
-    /// Reads from a contiguous tensor.
-    fn read_at(&self, at: usize, into: &mut [u8]) -> Result<()> {
+    /// The values that it has now, stored in row-major order.
+    fn packed(&self) -> Result<Self> {
         let storage = self.storage("read")?;
+        let (storage, layout) = match self.layout.is_contiguous() {
+            true => (storage.into_owned(), self.layout.clone()),
+            false => self.device.duplicate(&storage, &self.layout)?,
+        };
+        Ok(Self::stored(&self.device, storage, layout))
+    }
+
+    /// Reads from a tensor that is [`packed`](Self::packed).
+    fn read_at(&self, at: usize, into: &mut [u8]) -> Result<()> {
+        let (storage, start) =
+            (self.storage("read")?, self.layout.offset * self.dtype().size() + at);
         if into.is_empty() {
-            return self.device().wait();
+            self.device.finish(None)?;
+        } else {
+            self.device.observe(None, || storage.buffer.read(start, into).map(|()| true))?;
         }
-        let start = self.layout.offset * self.dtype().size() + at;
-        storage.buffer.read(start, into).map_err(|error| self.device().error(error))
+        self.device.check(&storage)
     }
 
     fn expect<T: Element>(&self, call: &str) -> Result<()> {
@@ -98,7 +132,7 @@ impl Tensor {
     fn zeroed<T: bytemuck::Zeroable>(&self, len: usize) -> Result<Vec<T>> {
         bytemuck::allocation::try_zeroed_vec(len).map_err(|()| {
             let error = DeviceError::OutOfMemory { requested: self.byte_len() as u64, free: None };
-            Error::Device { device: "the host".into(), error }
+            Error::Device { device: "the host".into(), error, detail: None }
         })
     }
 }

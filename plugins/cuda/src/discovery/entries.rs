@@ -134,6 +134,7 @@ fn shown(gpu: &Gpu, facts: &Facts) -> BackendEntry {
         ("max_workgroups".into(), target.max_workgroups.to_vec().into()),
         ("workgroup_bytes".into(), target.workgroup_bytes.into()),
         ("max_shared_bytes".into(), gpu.shared_bytes.into()),
+        (registry_core::ext::HOST_SCRATCH.into(), true.into()),
     ]);
     let mode = match gpu.mode {
         ComputeMode::Shared => "default",

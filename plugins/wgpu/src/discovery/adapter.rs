@@ -127,6 +127,7 @@ impl Adapter {
         entry.source = known(&info.driver).map(|name| Source::new(info.backend.to_str(), name));
         entry.dtypes = target.dtypes();
         entry.limits = limits::report(&target, self.max_buffer_bytes());
+        entry.limits.insert(registry_core::ext::HOST_SCRATCH.into(), true.into());
         entry.details = self.details();
 
         entry.caps.push(caps::ASYNC.into());

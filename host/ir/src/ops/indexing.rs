@@ -1,0 +1,303 @@
+//! Ops that read or write at positions that the caller gives.
+
+use registry_core::{Faults, Place, UpdateMode};
+
+use super::{Attribute, Call, Form, Op, Risk, Signature, Types};
+use crate::layout::Layout;
+use crate::program::Val;
+use crate::{Result, Type};
+
+const BASE: Op = Op { types: Types::All, form: Form::Never, ..Op::BASE };
+const AXES: Attribute = Attribute::bare("axes");
+const START: Attribute = Attribute::bare("start").or_tensor();
+const AXIS: &[Attribute] = &[Attribute::new("axis", "0")];
+const SLICE_LISTS: &[&str] = &["start", "stop", "step", "length"];
+
+pub(super) const OPS: &[Op] = &[
+    Op {
+        name: "slice",
+        summary: "`x[start:stop:step]` as NumPy clamps it, with one entry of each list for each of `axes`, \
+                  which default to the first ones. With a tensor as `start` it takes `length` elements of \
+                  one axis, and going past the end is an error.",
+        attributes: &[
+            AXES,
+            START,
+            Attribute::bare("stop"),
+            Attribute::bare("step"),
+            Attribute::bare("length"),
+        ],
+        sample: "8x64 start=1 stop=5",
+        shape: slice_shape,
+        view: Some(|signature, x, _| sliced(signature, x)),
+        decompose: moving_window,
+        risk: |signature| {
+            let axis = listed_axes(signature, SLICE_LISTS).ok()?.pop()?;
+            window_risk(signature, axis, signature.at_least("length", 0).ok()?)
+        },
+        ..BASE
+    },
+    Op {
+        name: "update_slice",
+        summary: "`target` with `values` written from `start`, which has an entry for each of `axes` and \
+                  counts from the end if negative. A tensor as `start` is for one axis, and can't be \
+                  negative. Going past the end is an error.",
+        inputs: &["target", "values"],
+        attributes: &[AXES, START],
+        sample: "8x64 2x64 start=1",
+        shape: |signature| region(signature).map(|_| vec![signature.inputs[0].clone()]),
+        decompose: update_slice,
+        risk: |signature| {
+            let axis = listed_axes(signature, &["start"]).ok()?.pop()?;
+            let values = Some(signature.inputs[1]).filter(|values| !values.is_empty())?;
+            window_risk(signature, axis, values.shape[axis])
+        },
+        ..BASE
+    },
+    Op {
+        name: "gather",
+        aliases: &["take"],
+        summary: "Picks along `axis` by `indices` of any shape, as NumPy's `take`. Negative indices count from \
+                  the end; one out of range fails every read of the result.",
+        inputs: &["data", "indices"],
+        attributes: AXIS,
+        sample: "8x64 i32:4",
+        shape: |signature| Ok(vec![picked(signature)?]),
+        decompose: gather,
+        risk: index_risk,
+        ..BASE
+    },
+    Op {
+        name: "scatter_add",
+        summary: "`target` with `values` added where `gather` would have read them, repeats included. If all \
+                  three have as many axes, it is PyTorch's `scatter_add` instead.",
+        inputs: &["target", "indices", "values"],
+        attributes: AXIS,
+        types: Types::Numbers,
+        sample: "8x64 i32:4 4x64",
+        shape: scatter_shape,
+        decompose: scatter_add,
+        risk: index_risk,
+        ..BASE
+    },
+];
+
+/// The axes that the lists among `names` apply to.
+fn listed_axes(signature: &Signature<'_>, names: &[&str]) -> Result<Vec<usize>> {
+    let (x, mut lengths) = (signature.inputs[0], Vec::new());
+    for &name in names.iter().filter(|name| signature.has(name)) {
+        let length = match signature.tensor(name) {
+            Some(operand) => signature.indices(name, signature.operands[operand]).map(|_| 1)?,
+            None => signature.ints(name)?.len(),
+        };
+        lengths.push((name, length));
+    }
+    let axes = match signature.attr("axes") {
+        Some(_) => signature.axes(x.rank())?,
+        None => (0..lengths.first().map_or(0, |first| first.1)).collect(),
+    };
+    let count = axes.len();
+    if count > x.rank() {
+        return Err(signature.shape_error(format!("{count} axes are more than {:?} has", x.shape)));
+    }
+    match lengths.iter().find(|(_, length)| *length != count) {
+        Some((name, length)) => {
+            Err(signature.argument_error(format!("`{name}` has {length} entries for {count} axes")))
+        }
+        None => Ok(axes),
+    }
+}
+
+/// The first index and the count of Python's `start:stop:step` on `len` elements.
+fn clamp_range(len: usize, start: Option<i64>, stop: Option<i64>, step: i64) -> (usize, usize) {
+    let len = len as i64;
+    let (low, high) = if step > 0 { (0, len) } else { (-1, len - 1) };
+    let clamp = |index: i64| (if index < 0 { index + len } else { index }).clamp(low, high);
+    let (from, to) = if step > 0 { (low, high) } else { (high, low) };
+    let (start, stop) = (start.map_or(from, clamp), stop.map_or(to, clamp));
+    let distance = ((stop - start) * step.signum()).max(0) as u64;
+    (start.max(0) as usize, distance.div_ceil(step.unsigned_abs()) as usize)
+}
+
+fn slice_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
+    let mut output = signature.inputs[0].clone();
+    match sliced(signature, &Layout::contiguous(&output.shape))? {
+        Some(view) => output.shape = view.shape,
+        None => {
+            output.shape[listed_axes(signature, SLICE_LISTS)?[0]] =
+                signature.at_least("length", 0)?
+        }
+    }
+    Ok(vec![output])
+}
+
+/// The slice as a view of `x`, or `None` if its start is a tensor.
+fn sliced(signature: &Signature<'_>, x: &Layout) -> Result<Option<Layout>> {
+    let (axes, moves) = (listed_axes(signature, SLICE_LISTS)?, signature.tensor("start").is_some());
+    if moves || signature.has("length") {
+        if signature.has("stop") || signature.has("step") || axes.len() != 1 {
+            return Err(signature.argument_error(
+                "`length`, or a tensor as `start`, is for one axis with no `stop` or `step`",
+            ));
+        }
+        let (axis, length) = (axes[0], signature.at_least("length", 0)?);
+        let fixed = !moves && signature.has("start");
+        let start = if fixed { signature.at_least("start", 0)? } else { 0 };
+        if x.shape[axis].checked_sub(length).is_none_or(|room| start > room) {
+            return Err(signature.shape_error(format!(
+                "{length} elements from {start} don't fit axis {axis} of {:?}",
+                x.shape
+            )));
+        }
+        return Ok((!moves).then(|| x.narrow(axis, start, length, 1)));
+    }
+    let entry = |name, position: usize| {
+        signature.has(name).then(|| signature.ints(name).map(|list| list[position])).transpose()
+    };
+    let mut view = x.clone();
+    for (position, &axis) in axes.iter().enumerate() {
+        let step = entry("step", position)?.unwrap_or(1);
+        if step == 0 {
+            return Err(signature.argument_error("`step` can't be 0"));
+        }
+        let (start, len) =
+            clamp_range(x.shape[axis], entry("start", position)?, entry("stop", position)?, step);
+        view = view.narrow(axis, start, len, step as isize);
+    }
+    Ok(Some(view))
+}
+
+/// A slice whose start is a tensor.
+fn moving_window(call: &Call<'_>) -> Result<Vec<Val>> {
+    let (x, start) = (&call.inputs[0], &call.operands[1]);
+    let axis = listed_axes(call.signature, SLICE_LISTS)?[0];
+    let (dtype, length) = (Call::index_type(x.shape()[axis]), call.shape()[axis]);
+    let indices = call.bounded(start, x.shape()[axis] - length).cast(dtype) + call.index(dtype, 0);
+    Ok(vec![call.gather(x, &call.store(dtype, &[length], indices)?, axis)?])
+}
+
+/// The risk of `length` elements along `axis`, if they start at a tensor.
+fn window_risk(signature: &Signature<'_>, axis: usize, length: usize) -> Option<Risk> {
+    let extent = signature.inputs[0].shape[axis];
+    let bound = format!("{length} of {extent} elements");
+    Some(Risk::up_to(signature.tensor("start")?, (extent - length) as i64, "start", bound))
+}
+
+/// Where `update_slice` writes.
+fn region(signature: &Signature<'_>) -> Result<Place> {
+    let [target, values] = signature.data()?;
+    let (axes, moves) = (listed_axes(signature, &["start"])?, signature.tensor("start").is_some());
+    let mut start = vec![0; target.rank()];
+    if !moves {
+        for (&axis, from) in axes.iter().zip(signature.ints("start")?) {
+            start[axis] = if from < 0 { from + target.shape[axis] as i64 } else { from };
+        }
+    }
+    let fits = |axis: usize| {
+        let from = usize::try_from(start[axis]).ok();
+        from.filter(|from| from + values.shape[axis] <= target.shape[axis])
+    };
+    let corner = (values.rank() == target.rank())
+        .then(|| (0..target.rank()).map(fits).collect::<Option<Vec<_>>>());
+    let Some(corner) = corner.flatten() else {
+        let (values, target) = (&values.shape, &target.shape);
+        let problem = format!("values {values:?} at {start:?} don't fit the target {target:?}");
+        return Err(signature.shape_error(problem));
+    };
+    Ok(Place::Region { start: corner, dynamic: if moves { axes } else { Vec::new() } })
+}
+
+fn update_slice(call: &Call<'_>) -> Result<Vec<Val>> {
+    let ([target, values], place) = (call.first(), region(call.signature)?);
+    Ok(vec![call.update(UpdateMode::Set, place, target, values, &call.operands[2..])?])
+}
+
+/// The type of what the second input picks from the first.
+fn picked(signature: &Signature<'_>) -> Result<Type> {
+    let (data, indices) = (signature.inputs[0], signature.indices("indices", signature.inputs[1])?);
+    let axis = signature.axis(data.rank())?;
+    if data.shape[axis] == 0 && !indices.is_empty() {
+        let problem =
+            format!("axis {axis} of {:?} is empty, so every index is out of range", data.shape);
+        return Err(signature.shape_error(problem));
+    }
+    Ok(Type::new(data.dtype, &with_axis(&data.shape, axis, &indices.shape)))
+}
+
+/// `shape` with `axis` replaced by the axes of `middle`.
+fn with_axis(shape: &[usize], axis: usize, middle: &[usize]) -> Vec<usize> {
+    [&shape[..axis], middle, &shape[axis + 1..]].concat()
+}
+
+fn index_risk(signature: &Signature<'_>) -> Option<Risk> {
+    let data = signature.inputs[0];
+    Some(Risk::indices(1, data.shape[signature.axis(data.rank()).ok()?]))
+}
+
+fn flat(call: &Call<'_>, val: &Val) -> Result<Val> {
+    call.reshape(val, &[val.len()])
+}
+
+fn gather(call: &Call<'_>) -> Result<Vec<Val>> {
+    let [data, indices] = call.first();
+    let picked = call.gather(data, &flat(call, indices)?, call.signature.axis(data.rank())?)?;
+    Ok(vec![picked.with(Layout::contiguous(call.shape()))])
+}
+
+/// Whether each element of the values has an index of its own, as in PyTorch.
+fn is_by_element(signature: &Signature<'_>) -> bool {
+    let rank = signature.inputs[0].rank();
+    rank > 1 && signature.inputs.iter().all(|input| input.rank() == rank)
+}
+
+fn scatter_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
+    let (target, indices, values) = (signature.inputs[0], signature.inputs[1], signature.inputs[2]);
+    let (picked, axis) = (picked(signature)?, signature.axis(target.rank())?);
+    signature.shared_dtype(&[target, values])?;
+    let within = |other: usize| {
+        let extent = indices.shape[other];
+        extent <= values.shape[other] && (other == axis || extent <= target.shape[other])
+    };
+    if !is_by_element(signature) {
+        signature.expect_broadcast(values, &picked.shape)?;
+    } else if !(0..target.rank()).all(within) {
+        let (indices, values, target) = (&indices.shape, &values.shape, &target.shape);
+        return Err(signature.shape_error(format!(
+            "indices {indices:?} must fit within values {values:?} and the target {target:?}"
+        )));
+    }
+    Ok(vec![target.clone()])
+}
+
+fn scatter_add(call: &Call<'_>) -> Result<Vec<Val>> {
+    let [target, indices, values] = call.first();
+    let (wide, axis) = (target.dtype.widened(), call.signature.axis(target.rank())?);
+    let (into, indices, values, axis) = if is_by_element(call.signature) {
+        let positions = flat_positions(call, target, indices, axis)?;
+        let values = (0..values.rank())
+            .fold(values.clone(), |values, axis| values.narrow(axis, 0, indices.shape()[axis]));
+        (flat(call, target)?, positions, flat(call, &values)?, 0)
+    } else {
+        let values = call.broadcast(values, &with_axis(target.shape(), axis, indices.shape()))?;
+        let values = call.reshape(&values, &with_axis(target.shape(), axis, &[indices.len()]))?;
+        (target.clone(), indices.clone(), values, axis)
+    };
+    let (into, values) = (call.cast(&into, wide)?, call.cast(&values, wide)?);
+    let place = Place::Indices { axis };
+    let sums = call.update(UpdateMode::Add, place, &into, &values, &[flat(call, &indices)?])?;
+    Ok(vec![call.reshape(&call.cast(&sums, target.dtype)?, target.shape())?])
+}
+
+/// Where each element goes in the flattened target, when its index replaces its coordinate on `axis`.
+fn flat_positions(call: &Call<'_>, target: &Val, indices: &Val, axis: usize) -> Result<Val> {
+    let (dtype, index) = (Call::index_type(target.len()), call.raw(indices));
+    let extent = index.scalar(target.shape()[axis]);
+    let index = index.lt(0.0).select(index + extent, index);
+    let (inside, strides) =
+        (index.ge(0.0) & index.lt(extent), Layout::contiguous(target.shape()).strides);
+    let position = (0..target.rank()).fold(call.constant(dtype, 0.0), |position, other| {
+        let coordinate = if other == axis { index.cast(dtype) } else { call.index(dtype, other) };
+        position + coordinate * position.scalar(strides[other] as usize)
+    });
+    let position = inside.select(position, position.scalar(target.len()));
+    call.store(dtype, indices.shape(), position.require(inside, Faults::INDEX_OUT_OF_RANGE))
+}

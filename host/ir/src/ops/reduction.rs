@@ -1,0 +1,170 @@
+//! Ops that combine elements along axes.
+
+use registry_core::{Attr, DType, Reducer};
+
+use super::elementwise::ordered;
+use super::{Attribute, Call, Form, Op, Signature, Types};
+use crate::layout::Shape;
+use crate::program::{Offer, Val};
+use crate::{Result, Type};
+
+const KEEPDIMS: Attribute = Attribute::new("keepdims", "false");
+const BASE: Op =
+    Op { attributes: &[Attribute::new("axes", "all"), KEEPDIMS], types: Types::All, ..Op::BASE };
+
+pub(super) const OPS: &[Op] = &[
+    Op {
+        name: "sum",
+        summary: "The sum along `axes`. That of `u8` or `bool` is `u32`; other integers wrap.",
+        shape: |signature| match signature.inputs[0].dtype {
+            DType::U8 | DType::Bool => reduced(signature, DType::U32, &axes(signature)?),
+            dtype => reduced(signature, dtype, &axes(signature)?),
+        },
+        decompose: |call| reduce(call, Reducer::Sum),
+        ..BASE
+    },
+    Op {
+        name: "mean",
+        summary: "The mean along `axes`; NaN over an empty axis.",
+        types: Types::Floats,
+        shape: |signature| reduced(signature, signature.data::<1>()?[0].dtype, &axes(signature)?),
+        decompose: mean,
+        ..BASE
+    },
+    Op {
+        name: "max",
+        summary: "The greatest along `axes`, or NaN if there is one. An empty axis is an error.",
+        shape: extreme_shape,
+        decompose: |call| reduce(call, Reducer::Max),
+        ..BASE
+    },
+    Op {
+        name: "min",
+        summary: "The least along `axes`, likewise.",
+        shape: extreme_shape,
+        decompose: |call| reduce(call, Reducer::Min),
+        ..BASE
+    },
+    Op {
+        name: "argmax",
+        summary: "The `i32` position of the first NaN, else of the first greatest, along `axis`. \
+                  Without `axis`, that in the flattened tensor.",
+        attributes: &[Attribute::bare("axis"), KEEPDIMS],
+        shape: argmax_shape,
+        form: Form::Normal(argmax_form),
+        decompose: argmax,
+        ..BASE
+    },
+    Op {
+        name: "dot",
+        summary: "The inner product of two vectors.",
+        inputs: &["a", "b"],
+        types: Types::Numbers,
+        sample: "64 64",
+        shape: dot_shape,
+        decompose: dot,
+        ..Op::BASE
+    },
+];
+
+fn axes(signature: &Signature<'_>) -> Result<Vec<usize>> {
+    signature.axes(signature.inputs[0].rank())
+}
+
+/// One output of `dtype`, in the input's shape with `axes` reduced.
+fn reduced(signature: &Signature<'_>, dtype: DType, axes: &[usize]) -> Result<Vec<Type>> {
+    let keepdims = signature.flag("keepdims")?;
+    let extent =
+        |(axis, &extent)| if axes.contains(&axis) { keepdims.then_some(1) } else { Some(extent) };
+    let shape = signature.inputs[0].shape.iter().enumerate().filter_map(extent).collect();
+    Ok(vec![Type { dtype, shape }])
+}
+
+fn expect_elements(signature: &Signature<'_>, axes: &[usize]) -> Result<()> {
+    let shape = &signature.inputs[0].shape;
+    if axes.iter().all(|&axis| shape[axis] > 0) {
+        return Ok(());
+    }
+    Err(signature
+        .shape_error(format!("an empty axis of {shape:?} has no greatest or least element")))
+}
+
+fn extreme_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
+    let axes = axes(signature)?;
+    expect_elements(signature, &axes)?;
+    reduced(signature, signature.inputs[0].dtype, &axes)
+}
+
+fn reduce(call: &Call<'_>, reducer: Reducer) -> Result<Vec<Val>> {
+    let ([x], dtype) = (call.first(), call.outputs[0].dtype);
+    let result = call.reduce(reducer, dtype, x.shape(), &axes(call.signature)?, call.load(x))?;
+    Ok(vec![call.reshape(&result, call.shape())?])
+}
+
+fn mean(call: &Call<'_>) -> Result<Vec<Val>> {
+    let ([x], axes) = (call.first(), axes(call.signature)?);
+    let count: usize = axes.iter().map(|&axis| x.shape()[axis]).product();
+    let sum = call.reshape(&call.sum(x.shape(), &axes, call.load(x))?, call.shape())?;
+    call.finish(call.load(&sum) / call.scalar(sum.dtype, count))
+}
+
+fn argmax_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
+    let x = signature.inputs[0];
+    let axes: Vec<usize> = match signature.attr("axis") {
+        Some(_) => vec![signature.axis(x.rank())?],
+        None => (0..x.rank()).collect(),
+    };
+    let count: usize = axes.iter().map(|&axis| x.shape[axis]).product();
+    if i32::try_from(count).is_err() {
+        return Err(
+            signature.shape_error(format!("positions among {count} elements don't fit i32"))
+        );
+    }
+    expect_elements(signature, &axes)?;
+    reduced(signature, DType::I32, &axes)
+}
+
+/// The input and the axis to search. Without `axis`, the input is flattened.
+fn searched(call: &Call<'_>) -> Result<(Val, usize)> {
+    let [x] = call.first();
+    match call.signature.attr("axis") {
+        Some(_) => Ok((x.clone(), call.signature.axis(x.rank())?)),
+        None => Ok((call.reshape(x, &[x.len()])?, 0)),
+    }
+}
+
+fn argmax_form(call: &Call<'_>) -> Result<Offer> {
+    let (rows, axis) = searched(call)?;
+    let mut shape = Shape::from_slice(rows.shape());
+    shape.remove(axis);
+    let attrs = vec![("axis", Attr::Int(axis as i64))];
+    Ok(Offer { inputs: vec![rows], attrs, outputs: vec![Type { dtype: DType::I32, shape }] })
+}
+
+fn argmax(call: &Call<'_>) -> Result<Vec<Val>> {
+    let (rows, axis) = searched(call)?;
+    let value = ordered(call.load(&rows));
+    let greatest = call.greatest(rows.shape(), &[axis], value)?;
+    // With a NaN in the row the greatest is NaN, which nothing equals.
+    let wins = value.eq(call.load(&greatest)) | value.ne(value);
+    let position = wins.select(call.index(DType::I32, axis), f64::from(i32::MAX));
+    let found = call.reduce(Reducer::Min, DType::I32, rows.shape(), &[axis], position)?;
+    Ok(vec![call.reshape(&found, call.shape())?])
+}
+
+fn dot_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
+    let [a, b] = signature.data()?;
+    if a.rank() != 1 || a.shape != b.shape {
+        let (a, b) = (&a.shape, &b.shape);
+        return Err(signature.shape_error(format!(
+            "it takes two vectors of one length, not {a:?} and {b:?}; see `matmul`"
+        )));
+    }
+    Ok(vec![Type::new(a.dtype, &[])])
+}
+
+fn dot(call: &Call<'_>) -> Result<Vec<Val>> {
+    let [a, b] = call.first();
+    let sum = call.reduce(Reducer::Sum, a.dtype, a.shape(), &[0], call.load(a) * call.load(b))?;
+    Ok(vec![sum.without_axes(&[0])])
+}

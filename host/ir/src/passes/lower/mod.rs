@@ -1,0 +1,262 @@
+//! Lowering: offers each node to the backend, and decomposes those that it declines.
+
+use std::cell::{OnceCell, RefCell};
+
+use registry_core::{Attr, DType};
+use smallvec::{SmallVec, smallvec};
+
+use super::epilogue::{Dataflow, Effect, Stage};
+use crate::ops::{Call, Numbers, Signature};
+use crate::program::{Builder, Offer, Origins, Program, Val};
+use crate::{
+    Backend, Kernel, Kind, Layout, Module, Node, Number, Op, Result, Schedule, Sharing, Type, Value,
+};
+
+/// Compiles a module for one backend.
+pub fn lower(module: &Module, backend: &dyn Backend, sharing: Sharing) -> Result<Schedule> {
+    let (mut program, mut values) =
+        (Program::default(), vec![Lowered::Pending; module.value_count()]);
+    let mut positions = vec![0; module.value_count()];
+    for (position, input) in module.inputs.iter().enumerate() {
+        let dtype = module.type_of(input.value).dtype;
+        let val = program.input(dtype, input.buffer_len, input.layout.clone());
+        (values[input.value.index()], positions[input.value.index()]) =
+            (Lowered::Tensor(val), position);
+    }
+    let lowering = Lowering {
+        module,
+        backend,
+        program: RefCell::new(program),
+        values: RefCell::new(values),
+        dataflow: OnceCell::new(),
+    };
+    (0..module.nodes.len()).try_for_each(|position| lowering.node(position))?;
+
+    let state =
+        module.updates.iter().map(|&(old, new)| Ok((positions[old.index()], lowering.val(new)?)));
+    let state = state.collect::<Result<_>>()?;
+    let results = module.results.iter().map(|&value| lowering.val(value)).collect::<Result<_>>()?;
+    let mut program = lowering.program.into_inner();
+    (program.state, program.results) = (state, results);
+    Ok(Schedule::new(program, sharing))
+}
+
+#[derive(Clone)]
+enum Lowered {
+    Pending,
+    Tensor(Val),
+    /// A number, whose steps are added where it is used.
+    Number(Number),
+    /// A value inside an epilogue, which is never stored.
+    Absorbed,
+}
+
+struct Lowering<'a> {
+    module: &'a Module,
+    backend: &'a dyn Backend,
+    program: RefCell<Program>,
+    values: RefCell<Vec<Lowered>>,
+    dataflow: OnceCell<Dataflow<'a>>,
+}
+
+impl<'a> Lowering<'a> {
+    fn builder<'b>(&'b self, name: &'b str, origins: Origins) -> Builder<'b> {
+        Builder::new(self.backend, &self.program, name, origins)
+    }
+
+    fn dataflow(&self) -> &Dataflow<'a> {
+        self.dataflow.get_or_init(|| Dataflow::new(self.module))
+    }
+
+    fn set(&self, value: Value, lowered: Lowered) {
+        self.values.borrow_mut()[value.index()] = lowered;
+    }
+
+    fn val(&self, value: Value) -> Result<Val> {
+        self.operand(value, Numbers::Rounded)
+    }
+
+    fn operand(&self, value: Value, numbers: Numbers) -> Result<Val> {
+        let lowered = self.values.borrow()[value.index()].clone();
+        match lowered {
+            Lowered::Tensor(val) => Ok(val),
+            Lowered::Number(number) => {
+                let dtype = holding(number, self.module.type_of(value).dtype, numbers);
+                let builder = self.builder("number", Origins::new());
+                builder.store(dtype, &[], builder.scalar(dtype, number))
+            }
+            // An epilogue's addend may be a view that the module makes later.
+            Lowered::Pending => {
+                self.node(self.dataflow().producers[value.index()].expect("a node defines it"))?;
+                self.operand(value, numbers)
+            }
+            Lowered::Absorbed => unreachable!("only its epilogue reads an absorbed value"),
+        }
+    }
+
+    fn node(&self, position: usize) -> Result<()> {
+        let node = &self.module.nodes[position];
+        if !matches!(self.values.borrow()[node.outputs[0].index()], Lowered::Pending) {
+            return Ok(());
+        }
+        let numbers = if let Kind::Op(op, _) = node.kind { op.numbers } else { Numbers::Rounded };
+        let operands = node.operands.iter().map(|&operand| self.operand(operand, numbers));
+        let operands = operands.collect::<Result<SmallVec<[Val; 4]>>>()?;
+        let builder = self.builder(node.name(), smallvec![node.outputs[0].0]);
+        let types: SmallVec<[Type; 1]> =
+            node.outputs.iter().map(|&output| self.module.type_of(output).clone()).collect();
+        let view = operands
+            .first()
+            .and_then(|first| Some(first.with(self.module.view(node, &first.layout)?)));
+        let outputs = match (&node.kind, view) {
+            (_, Some(view)) => vec![view],
+            (&Kind::Number(number), _) => {
+                self.set(node.outputs[0], Lowered::Number(number));
+                return Ok(());
+            }
+            (Kind::Copy | Kind::Contiguous, _) => vec![builder.copy(&operands[0])?],
+            (Kind::Kernel(kernel), _) => launch(&builder, kernel, &operands, &types)?,
+            (Kind::Op(..), _) if types.iter().all(Type::is_empty) => types
+                .iter()
+                .map(|empty| builder.zeros(empty.dtype, &empty.shape))
+                .collect::<Result<_>>()?,
+            (Kind::Op(op, attrs), _) => {
+                let given: SmallVec<[&Type; 4]> =
+                    node.operands.iter().map(|&operand| self.module.type_of(operand)).collect();
+                let signature = &Signature::new(op, &given, attrs);
+                let inputs = &operands[..signature.inputs.len()];
+                let call = Call {
+                    builder: &builder,
+                    signature,
+                    operands: &operands,
+                    inputs,
+                    outputs: &types,
+                };
+                return self.call(position, op, &call);
+            }
+        };
+        self.define(node, outputs);
+        Ok(())
+    }
+
+    fn define(&self, node: &Node, outputs: Vec<Val>) {
+        node.outputs
+            .iter()
+            .zip(outputs)
+            .for_each(|(&value, val)| self.set(value, Lowered::Tensor(val)));
+    }
+
+    /// Defines a node's outputs from those of its normal form, which may have other axes.
+    fn define_claimed(&self, node: &Node, outputs: Vec<Val>) {
+        let shaped = |(&value, val): (&Value, Val)| {
+            val.with(Layout::contiguous(&self.module.type_of(value).shape))
+        };
+        self.define(node, node.outputs.iter().zip(outputs).map(shaped).collect());
+    }
+
+    fn call(&self, position: usize, op: &Op, call: &Call<'_>) -> Result<()> {
+        let node = &self.module.nodes[position];
+        // A backend's kernel takes one dtype, so an op with a widened number is never offered.
+        let mut pairs = call.operands.iter().zip(call.signature.operands);
+        if pairs.all(|(val, given)| val.dtype == given.dtype)
+            && let Some(offer) = call.normal_form()?
+        {
+            if matches!(op.name(), "matmul" | "conv2d") && self.module.nodes.len() > 1 {
+                let stages = self.dataflow().epilogue(position);
+                for count in (1..=stages.len()).rev() {
+                    if self.offer_epilogue(node, offer.clone(), &stages[..count])? {
+                        return Ok(());
+                    }
+                }
+            }
+            if let Some(outputs) = call.offer(op.name(), offer)? {
+                self.define_claimed(node, outputs);
+                return Ok(());
+            }
+        }
+        let outputs = call.decompose()?;
+        debug_assert!(
+            outputs
+                .iter()
+                .map(|val| Type::new(val.dtype, val.shape()))
+                .eq(call.outputs.iter().cloned())
+        );
+        self.define(node, outputs);
+        Ok(())
+    }
+
+    /// Offers `head` with `stages` after it, and says whether the backend has claimed them.
+    fn offer_epilogue(&self, head: &Node, mut offer: Offer, stages: &[Stage]) -> Result<bool> {
+        let nodes = stages.iter().map(|stage| &self.module.nodes[stage.node]);
+        let nodes: Vec<&Node> = std::iter::once(head).chain(nodes).collect();
+        let (shape, mut has_residual) = (&self.module.type_of(head.outputs[0]).shape, false);
+        for (stage, node) in stages.iter().zip(&nodes[1..]) {
+            match stage.effect {
+                Effect::Add(name, addend) => {
+                    let addend = self.val(addend)?;
+                    let spread = addend.layout.broadcast(shape);
+                    let Some(layout) = spread.and_then(|it| it.reshape(&offer.outputs[0].shape))
+                    else {
+                        return Ok(false);
+                    };
+                    offer.attach(name, addend.with(layout));
+                    has_residual |= name == "residual";
+                }
+                Effect::Activation(name) => {
+                    offer.attrs.push(("activation", Attr::Text(name.to_owned())));
+                    offer
+                        .attrs
+                        .extend(has_residual.then_some(("residual_first", Attr::Bool(true))));
+                }
+                Effect::Cast => {
+                    let to = self.module.type_of(node.outputs[0]).dtype;
+                    offer.attrs.push(("to", Attr::Text(to.name().to_owned())));
+                    offer.outputs[0].dtype = to;
+                }
+            }
+        }
+        let builder =
+            self.builder(head.name(), nodes.iter().map(|node| node.outputs[0].0).collect());
+        let Some(outputs) = builder.offer(head.name(), offer)? else { return Ok(false) };
+        nodes.iter().for_each(|node| self.set(node.outputs[0], Lowered::Absorbed));
+        self.define_claimed(nodes[stages.len()], outputs);
+        Ok(true)
+    }
+}
+
+/// The dtype in which an op takes `number`, when its data is of `dtype`.
+fn holding(number: Number, dtype: DType, numbers: Numbers) -> DType {
+    let is_held = match numbers {
+        _ if !dtype.is_float() || !number.to_f64().is_finite() => true,
+        Numbers::Rounded => true,
+        Numbers::Compared => number.is_in_range_of(dtype),
+        Numbers::Widened => {
+            number.is_in_range_of(dtype) && number.rounded(dtype) == number.to_f64()
+        }
+    };
+    match dtype.widened() {
+        _ if is_held => dtype,
+        wider if number.is_in_range_of(wider) => wider,
+        _ => DType::F64,
+    }
+}
+
+fn launch(
+    builder: &Builder<'_>,
+    kernel: &Kernel,
+    operands: &[Val],
+    outputs: &[Type],
+) -> Result<Vec<Val>> {
+    let mut inputs = operands.iter().map(|val| builder.packed(val)).collect::<Result<Vec<_>>>()?;
+    let mut written = Vec::new();
+    for output in outputs {
+        written.push((output, kernel.zeroed.then_some(inputs.len())));
+        if kernel.zeroed {
+            inputs.push(builder.zeros(output.dtype, &output.shape)?);
+        }
+    }
+    builder.named(kernel.named.clone(), inputs, &written, kernel.scalars.clone())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,168 @@
+use registry_core::DType::{F16, F32, F64};
+use registry_core::expr::Node as Expression;
+use registry_core::{DType, OpSpec, Primitive};
+
+use super::*;
+use crate::testing::{Build, Mock};
+use crate::{Role, ops};
+
+/// The op spec of each step.
+fn steps(module: &Module, backend: &Mock) -> Vec<OpSpec> {
+    let schedule = lower(module, backend, Sharing::BestFit).unwrap();
+    let dispatches = schedule.dispatches(&schedule.buffers(&schedule.scratch));
+    dispatches.steps.iter().map(|step| dispatches.ops[step.op].0.clone()).collect()
+}
+
+/// Each step as its name and the names of its attributes.
+fn outline(module: &Module, backend: &Mock) -> Vec<String> {
+    let words = |op: OpSpec| [op.name].into_iter().chain(op.attrs.into_keys()).collect::<Vec<_>>();
+    steps(module, backend).into_iter().map(|op| words(op).join(" ")).collect()
+}
+
+#[test]
+fn every_decomposition_gives_what_its_shape_rule_says() {
+    for op in ops() {
+        for dtype in op.dtypes() {
+            let (mut m, (inputs, attrs)) = (Module::default(), op.sample(dtype));
+            let inputs: Vec<_> =
+                inputs.iter().map(|input| m.typed(input.dtype, &input.shape)).collect();
+            let Ok(outputs) = m.op(op, &inputs, attrs) else {
+                assert!(dtype == DType::Bool, "{} of {dtype}", op.name());
+                continue;
+            };
+            m.results = outputs.to_vec();
+            let schedule = lower(&m, &Mock::claiming(|_| false), Sharing::SameLength).unwrap();
+            let buffers = schedule.buffers(&[]);
+            for (&value, (buffer, layout)) in outputs.iter().zip(&schedule.results) {
+                let made = Type::new(buffers[*buffer].dtype, &layout.shape);
+                assert_eq!(&made, m.type_of(value), "{}", op.name());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_backend_with_only_f16_is_offered_softmax() {
+    let mut m = Module::default();
+    let x = m.typed(F16, &[2, 8]);
+    m.results = vec![m.apply("softmax", &[x], "")];
+    let only_f16 = |claims| Mock { dtypes: &[F16], claims };
+    assert_eq!(outline(&m, &only_f16(|op| op.name == "softmax")), ["softmax axis"]);
+    let declined = lower(&m, &only_f16(|_| false), Sharing::SameLength);
+    assert!(matches!(declined, Err(crate::Error::MissingDType(F32))));
+}
+
+/// `cast(gelu(x w + bias) + x)`, where the bias is reshaped after the product.
+fn dense_layer() -> Module {
+    let mut m = Module::default();
+    let (x, w, bias) = (m.argument(&[2, 4, 8]), m.constant(&[8, 8]), m.constant(&[8]));
+    let product = m.apply("matmul", &[x, w], "");
+    let bias = m.apply("reshape", &[bias], "shape=1,1,8");
+    let biased = m.apply("add", &[bias, product], "");
+    let activated = m.apply("gelu", &[biased], "");
+    let summed = m.apply("add", &[activated, x], "");
+    m.results = vec![m.apply("cast", &[summed], "to=f16")];
+    m
+}
+
+#[test]
+fn a_backend_gets_the_longest_epilogue_that_it_knows() {
+    let outline = |claims| outline(&dense_layer(), &Mock::claiming(claims));
+    assert_eq!(outline(|op| op.name == "matmul"), ["matmul activation bias residual to"]);
+    let some = outline(|op| op.name == "matmul" && op.only_attrs(&["bias", "activation"]).is_ok());
+    assert_eq!(some, ["matmul activation bias", "map"]);
+    assert_eq!(outline(|op| op.name == "matmul" && op.attrs.is_empty()), ["matmul", "map"]);
+}
+
+#[test]
+fn an_epilogue_has_the_axes_of_the_normal_form() {
+    let op = steps(&dense_layer(), &Mock::claiming(|op| op.name == "matmul")).remove(0);
+    let strides = |name: &str| match op.attrs[name] {
+        Attr::Input(position) => {
+            (op.inputs[position].shape.clone(), op.inputs[position].strides.clone())
+        }
+        _ => panic!("{name} is no input"),
+    };
+    assert_eq!(
+        (strides("bias"), strides("residual")),
+        ((vec![8, 8], vec![0, 1]), (vec![8, 8], vec![8, 1]))
+    );
+    assert_eq!(op.outputs[0].dtype, F16);
+}
+
+#[test]
+fn a_residual_before_the_activation_is_marked_and_a_value_needed_elsewhere_ends_the_epilogue() {
+    let mut m = Module::default();
+    let (x, w, bias) = (m.argument(&[1, 4, 6, 6]), m.constant(&[4, 4, 3, 3]), m.constant(&[4]));
+    let convolved = m.apply("conv2d", &[x, w, bias], "padding=1");
+    let summed = m.apply("add", &[convolved, x], "");
+    m.results = vec![m.apply("relu", &[summed], "")];
+    let backend = Mock::claiming(|op| op.name == "conv2d");
+    let whole = "conv2d activation bias dilation groups padding residual residual_first stride";
+    assert_eq!(outline(&m, &backend), [whole]);
+    m.results.push(summed);
+    assert_eq!(
+        outline(&m, &backend),
+        ["conv2d bias dilation groups padding residual stride", "map"]
+    );
+}
+
+#[test]
+fn a_number_is_widened_until_it_fits() {
+    let dtype_of = |op, data, number: f64| {
+        let mut m = Module::default();
+        let x = m.typed(data, &[4]);
+        m.results = vec![m.call(op, &[x.into(), number.into()], "")];
+        let [step] = &steps(&m, &Mock::claiming(|_| false))[..] else { panic!("it isn't fused") };
+        let Some(Primitive::Map { expr }) = &step.primitive else { panic!("it is no map") };
+        expr.nodes.iter().find_map(|node| match node {
+            Expression::Scalar(dtype, _) => Some(*dtype),
+            _ => None,
+        })
+    };
+    let cases = [
+        ("div", F16, 2.0, F16),
+        ("div", F16, 0.1, F32),
+        ("div", F16, 1e5, F32),
+        ("mul", F32, 0.1, F32),
+        ("mul", F32, 1e40, F64),
+        ("eq", F16, 0.1, F16),
+        ("lt", F16, 1e5, F32),
+    ];
+    for (op, data, number, expected) in cases {
+        assert_eq!(dtype_of(op, data, number), Some(expected), "{op} of {data} and {number}");
+    }
+}
+
+#[test]
+fn a_chain_fuses_through_views_into_its_reduction() {
+    let mut m = Module::default();
+    let x = m.argument(&[4, 6]);
+    let chain = [
+        ("relu", ""),
+        ("transpose", ""),
+        ("slice", "start=1 stop=3"),
+        ("exp", ""),
+        ("sum", "axes=1"),
+    ];
+    m.results = vec![chain.iter().fold(x, |x, (op, attrs)| m.apply(op, &[x], attrs))];
+    let schedule = lower(&m, &Mock::claiming(|_| false), Sharing::BestFit).unwrap();
+    let summaries: Vec<_> =
+        schedule.summaries().map(|it| (it.kernel, it.origins.to_vec())).collect();
+    assert_eq!(summaries, [("reduce", vec![1, 4, 5])]);
+    assert!(schedule.scratch.is_empty());
+}
+
+#[test]
+fn state_is_updated_where_it_lies_and_an_argument_is_copied_first() {
+    for (role, expected) in [(Role::State, &["update"][..]), (Role::Argument, &["map", "update"])] {
+        let mut m = Module::default();
+        let (values, target) = (m.argument(&[2]), m.input(role, F32, Layout::contiguous(&[8]), 8));
+        let updated = m.apply("update_slice", &[target, values], "start=3");
+        match role {
+            Role::State => m.updates.push((target, updated)),
+            _ => m.results.push(updated),
+        }
+        assert_eq!(outline(&m, &Mock::claiming(|_| false)), expected);
+    }
+}

@@ -1,0 +1,15 @@
+//! The compiler's passes, in the order in which a graph goes through them. A single op needs only
+//! [`audit`] and [`lower`].
+
+mod audit;
+mod epilogue;
+mod fold;
+mod lower;
+mod patterns;
+mod simplify;
+
+pub use audit::{Audit, Check, Evidence, audit};
+pub use fold::{Folded, fingerprints, fold_constants};
+pub use lower::lower;
+pub use patterns::rewrite_patterns;
+pub use simplify::{extract, simplify};

@@ -1,0 +1,7 @@
+//! Recording the ops that a graph's function runs, into a module.
+
+mod trace;
+mod variable;
+
+pub(crate) use trace::{Recorded, Trace, is_recording};
+pub(crate) use variable::Variable;

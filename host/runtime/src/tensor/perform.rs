@@ -1,0 +1,82 @@
+//! Sends a request to its device, or to the graph that is being recorded.
+
+use std::sync::Arc;
+
+use registry_ir::{Layout, Value};
+use smallvec::SmallVec;
+
+use super::{Source, Tensor};
+use crate::device::{Device, Request};
+use crate::recording::{Trace, is_recording};
+use crate::storage::Storage;
+use crate::{Error, Result};
+
+/// What an op gives: usually one tensor, which then needs no allocation.
+pub(crate) type Outputs = SmallVec<[Tensor; 1]>;
+
+impl Device {
+    /// Runs or records a request.
+    #[inline]
+    pub(crate) fn perform(&self, request: &impl Request, operands: &[&Tensor]) -> Result<Outputs> {
+        let mut stored = SmallVec::<[(&Arc<Storage>, &Layout); 8]>::new();
+        for tensor in operands {
+            if let (Source::Stored(storage), true) = (&tensor.source, tensor.device == *self) {
+                stored.push((storage, &tensor.layout));
+            }
+        }
+        if stored.len() < operands.len() || is_recording() {
+            return self.perform_indirectly(request, operands);
+        }
+        self.launch(request, &stored, 0, |storage, layout| Tensor::stored(self, storage, layout))
+    }
+
+    #[inline(never)]
+    fn perform_indirectly(&self, request: &impl Request, operands: &[&Tensor]) -> Result<Outputs> {
+        self.check_own(request.name(), operands.iter().copied())?;
+        if let Some(trace) = self.trace_of(operands.iter().copied()) {
+            let values = operands.iter().map(|tensor| tensor.value_in(&trace, request.name()));
+            let outputs =
+                trace.record(request, &values.collect::<Result<SmallVec<[Value; 4]>>>()?)?;
+            return Ok(outputs
+                .iter()
+                .map(|(value, made)| Tensor::traced(self, &trace, *value, made))
+                .collect());
+        }
+        let placed = operands.iter().map(|tensor| tensor.operand(request.name()));
+        let placed = placed.collect::<Result<SmallVec<[_; 4]>>>()?;
+        let stored: SmallVec<[_; 4]> =
+            placed.iter().map(|(storage, layout)| (storage, layout)).collect();
+        self.launch(request, &stored, 0, |storage, layout| Tensor::stored(self, storage, layout))
+    }
+
+    /// The recording that work on `tensors` belongs to: this thread's, or that of one of them.
+    pub(crate) fn trace_of<'a>(
+        &self,
+        mut tensors: impl Iterator<Item = &'a Tensor>,
+    ) -> Option<Arc<Trace>> {
+        Trace::active(self).or_else(|| {
+            tensors.find_map(|tensor| match &tensor.source {
+                Source::Traced(trace, ..) if !trace.is_finished() => Some(Arc::clone(trace)),
+                _ => None,
+            })
+        })
+    }
+
+    /// Checks that `tensors` are on this device.
+    pub(crate) fn check_own<'a>(
+        &self,
+        call: &str,
+        mut tensors: impl Iterator<Item = &'a Tensor>,
+    ) -> Result<()> {
+        let Some(stranger) = tensors.find(|tensor| tensor.device != *self) else { return Ok(()) };
+        let other = match stranger.device.id() {
+            same if same == self.id() => format!("another opening of {same}"),
+            other => other.to_owned(),
+        };
+        let problem = format!(
+            "it runs on {}, but a tensor is on {other}: move it with `to_device`",
+            self.id()
+        );
+        Err(Error::argument(call, problem))
+    }
+}

@@ -1,0 +1,208 @@
+//! Tensors that are updated in place.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+use registry_ir::{Layout, Value};
+use smallvec::SmallVec;
+
+use super::{Source, Tensor};
+use crate::device::{Device, Request};
+use crate::recording::{Trace, Variable};
+use crate::storage::Storage;
+use crate::{Error, Result};
+
+/// A buffer that nothing else can see or use while this lives.
+pub(crate) enum Held<'a> {
+    Owned(&'a Arc<Storage>),
+    Locked(MutexGuard<'a, Arc<Storage>>),
+}
+
+impl Deref for Held<'_> {
+    type Target = Arc<Storage>;
+
+    fn deref(&self) -> &Arc<Storage> {
+        match self {
+            Self::Owned(storage) => storage,
+            Self::Locked(storage) => storage,
+        }
+    }
+}
+
+impl Tensor {
+    /// The same values as a variable: a tensor that a [`Graph`](crate::Graph) which captures it reads
+    /// and updates afresh in each replay. Any other captured tensor is a constant.
+    ///
+    /// A clone of a variable is an ordinary tensor, with the values that the variable has then. A
+    /// captured tensor that a graph's function updates in place becomes a variable by itself.
+    ///
+    /// ```
+    /// # use std::sync::{Arc, Mutex};
+    /// # let device = registry_host::Registry::new().open("cpu")?;
+    /// let scale = Arc::new(Mutex::new(device.scalar(2)?.variable()?));
+    /// let captured = Arc::clone(&scale);
+    /// let graph = registry_host::Graph::new(move |x| Ok(vec![x[0].mul(&captured.lock().unwrap())?]));
+    /// let x = device.scalar(10)?;
+    /// assert_eq!(graph.run(&[&x])?[0].item::<i32>()?, 20);
+    /// scale.lock().unwrap().assign(&device.scalar(3)?)?;
+    /// assert_eq!(graph.run(&[&x])?[0].item::<i32>()?, 30);
+    /// # Ok::<(), registry_host::Error>(())
+    /// ```
+    pub fn variable(&self) -> Result<Self> {
+        let (now, trace) = (self.clone(), self.device.trace_of([self].into_iter()));
+        if now.varies() {
+            return Ok(now);
+        }
+        now.to_variable(trace.as_deref())
+    }
+
+    fn to_variable(&self, trace: Option<&Trace>) -> Result<Self> {
+        let (storage, layout) = self.operand("variable")?;
+        let variable = Variable::new(self.device.filled(&storage, &layout)?);
+        if let Some(trace) = trace {
+            trace.declare(&variable, self.shape());
+        }
+        let (source, layout) = (Source::Variable(variable), Layout::contiguous(self.shape()));
+        Ok(Self { device: self.device.clone(), source, layout })
+    }
+
+    /// Gives this tensor the values of `other`. A [variable](Self::variable) stays one, and the graphs
+    /// that have captured it see the change.
+    pub fn assign(&mut self, other: &Self) -> Result<()> {
+        let Source::Variable(variable) = &self.source else {
+            *self = other.clone();
+            return Ok(());
+        };
+        if let Some(trace) = self.device.trace_of([other].into_iter()) {
+            self.device.check_own("assign", [other].into_iter())?;
+            let [old, new] = [&*self, other].map(|tensor| tensor.value_in(&trace, "assign"));
+            let new = new?;
+            trace.check_state("assign", &[old?], &[new])?;
+            trace.write(variable, self.shape(), new);
+        } else if (&self.device, self.dtype(), self.shape())
+            == (&other.device, other.dtype(), other.shape())
+        {
+            let (storage, layout) = other.operand("assign")?;
+            *variable.storage.lock() = self.device.filled(&storage, &layout)?;
+        } else {
+            *self = other.variable()?;
+        }
+        Ok(())
+    }
+
+    /// The value of a tensor that `trace` is about to update. One that is stored becomes a variable,
+    /// since it may outlive the function.
+    pub(crate) fn state_in(&mut self, trace: &Arc<Trace>, call: &str) -> Result<Value> {
+        let is_own = match &self.source {
+            Source::Stored(_) => false,
+            Source::Traced(own, ..) => Arc::ptr_eq(own, trace) || self.varies(),
+            Source::Variable(_) => true,
+        };
+        if !is_own {
+            *self = self.to_variable(Some(trace))?;
+        }
+        self.value_in(trace, call)
+    }
+
+    /// Gives a tensor that has been through [`state_in`](Self::state_in) a new value of its type.
+    pub(crate) fn update_in(&mut self, trace: &Arc<Trace>, value: Value) {
+        match &mut self.source {
+            Source::Variable(variable) => trace.write(variable, &self.layout.shape, value),
+            Source::Traced(_, old, _) => *old = value,
+            Source::Stored(_) => unreachable!("stored state has become a variable"),
+        }
+    }
+}
+
+impl Device {
+    /// Readies `tensors`, then the variables `more`, to be overwritten. Each gets a buffer that it
+    /// fills, which is a copy if anything else can see its own.
+    pub(crate) fn hold<'a>(
+        &self,
+        call: &str,
+        tensors: impl Iterator<Item = &'a mut Tensor>,
+        more: impl Iterator<Item = &'a Variable>,
+    ) -> Result<SmallVec<[Held<'a>; 4]>> {
+        let (mut held, mut variables) = (SmallVec::<[Option<Held<'a>>; 4]>::new(), Vec::new());
+        for tensor in tensors {
+            if let Source::Traced(..) = tensor.source {
+                tensor.source = Source::Stored(tensor.operand(call)?.0);
+            }
+            if let Source::Stored(storage) = &mut tensor.source
+                && !(tensor.layout.fills(storage.buffer.capacity())
+                    && Storage::claim_for_writing(storage))
+            {
+                (*storage, tensor.layout) = self.duplicate(storage, &tensor.layout)?;
+            }
+            match &tensor.source {
+                Source::Variable(variable) => {
+                    variables.push((&**variable, held.len()));
+                    held.push(None);
+                }
+                Source::Stored(storage) => held.push(Some(Held::Owned(storage))),
+                Source::Traced(..) => unreachable!("it has just been computed"),
+            }
+        }
+        for variable in more {
+            variables.push((variable, held.len()));
+            held.push(None);
+        }
+        // Locking in the order of their addresses keeps two graphs from waiting for each other.
+        variables.sort_unstable_by_key(|&(variable, _)| std::ptr::from_ref(variable));
+        if variables.windows(2).any(|pair| std::ptr::eq(pair[0].0, pair[1].0)) {
+            return Err(Error::argument(
+                call,
+                "its function also captures the state that it is given",
+            ));
+        }
+        for (variable, position) in variables {
+            let mut storage = variable.storage.lock();
+            if !Storage::claim_for_writing(&mut storage) {
+                *storage =
+                    self.duplicate(&storage, &Layout::contiguous(&[storage.buffer.capacity()]))?.0;
+            }
+            held[position] = Some(Held::Locked(storage));
+        }
+        Ok(held.into_iter().flatten().collect())
+    }
+
+    /// Runs or records a request on `state` and then `rest`, and replaces `state` with its outputs.
+    pub(crate) fn perform_in_place(
+        &self,
+        request: &impl Request,
+        state: &mut [&mut Tensor],
+        rest: &[&Tensor],
+    ) -> Result<()> {
+        let call = request.name();
+        let operands = || state.iter().map(|tensor| &**tensor).chain(rest.iter().copied());
+        self.check_own(call, operands())?;
+        // An update of a stored tensor by constants happens once, like the function's other effects.
+        let is_replayed = || {
+            state.iter().any(|tensor| !matches!(tensor.source, Source::Stored(_)))
+                || rest
+                    .iter()
+                    .any(|tensor| tensor.clone_of_variable().as_ref().unwrap_or(tensor).varies())
+        };
+        if let Some(trace) = self.trace_of(operands()).filter(|_| is_replayed()) {
+            let old = state.iter_mut().map(|tensor| tensor.state_in(&trace, call));
+            let values = old.chain(rest.iter().map(|tensor| tensor.value_in(&trace, call)));
+            let values = values.collect::<Result<Vec<_>>>()?;
+            let new: Vec<Value> =
+                trace.record(request, &values)?.into_iter().map(|(it, _)| it).collect();
+            trace.check_state(call, &values[..state.len()], &new)?;
+            state.iter_mut().zip(new).for_each(|(tensor, value)| tensor.update_in(&trace, value));
+            return Ok(());
+        }
+        let rest =
+            rest.iter().map(|tensor| tensor.operand(call)).collect::<Result<SmallVec<[_; 4]>>>()?;
+        let layouts: SmallVec<[_; 4]> =
+            state.iter().map(|tensor| Layout::contiguous(tensor.shape())).collect();
+        let held =
+            self.hold(call, state.iter_mut().map(|tensor| &mut **tensor), std::iter::empty())?;
+        let operands = held.iter().map(|storage| &**storage).zip(&layouts);
+        let operands: SmallVec<[_; 8]> =
+            operands.chain(rest.iter().map(|(it, layout)| (it, layout))).collect();
+        self.launch(request, &operands, held.len(), |_, _| ()).map(drop)
+    }
+}
