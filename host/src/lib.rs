@@ -43,6 +43,8 @@ pub use registry::{Registry, RegistryBuilder};
 #[doc(inline)]
 pub use registry_conformance as check;
 pub use registry_core::ext::{Metrics, NativeQueue};
+#[doc(inline)]
+pub use registry_core::fork::Process;
 pub use registry_core::{
     BackendEntry, BackendFactory, Cause, DType, DeviceError, DeviceType, Execution, Faults,
     Identity, Isolation, MemKind, Reason, Source, Status, link_backend,

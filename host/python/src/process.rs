@@ -6,21 +6,19 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use registry_host::Process;
 
 use crate::error;
 
-/// How many forks lie between this process and the one that imported the package.
-static FORKS: AtomicU32 = AtomicU32::new(0);
 static EXITING: AtomicBool = AtomicBool::new(false);
 /// Whether the latest wait was interrupted, so that its device may be stuck.
 static GAVE_UP: AtomicBool = AtomicBool::new(false);
 /// How many calls of [`before_exit`] are running.
 static CALLS: AtomicU32 = AtomicU32::new(0);
 
-/// Called in a forked child.
+/// Called in a forked child, where the threads that an exit would wait for are gone.
 #[pyfunction]
 pub fn forked() {
-    FORKS.fetch_add(1, SeqCst);
     CALLS.store(0, SeqCst);
 }
 
@@ -68,16 +66,16 @@ pub fn unless_exiting(call: impl FnOnce()) {
 /// driver state that dropping it needs, and so leaks it.
 pub struct Local<T> {
     value: Option<ManuallyDrop<T>>,
-    forks: u32,
+    process: Process,
 }
 
 impl<T> Local<T> {
     pub fn new(value: T) -> Self {
-        Self { value: Some(ManuallyDrop::new(value)), forks: FORKS.load(SeqCst) }
+        Self { value: Some(ManuallyDrop::new(value)), process: Process::current() }
     }
 
     pub fn is_inherited(&self) -> bool {
-        self.forks != FORKS.load(SeqCst)
+        !self.process.is_current()
     }
 
     /// The value, unless it came through a fork. `what` names it in the error.

@@ -192,3 +192,41 @@ def test_threads_share_a_device_and_may_outlive_the_program() -> None:
         threading.Thread(target=for_ever, args=[sharded], daemon=True).start()
         time.sleep(0.05)
     """)
+
+
+def test_a_child_keeps_a_cpu_device_that_other_threads_were_using() -> None:
+    run("""
+        device = rh.open("cpu", threads=2)
+        x, large = device.full((64, 64), 1), device.full(1 << 20, 1)
+        graph = rh.Graph(lambda x: (x @ x).softmax(-1).sum(-1).mean())
+        pool, monitor = rh.DevicePool([device, device]), rh.Monitor("cpu")
+        monitor.track(device)
+        sampler, done = monitor.start(0.001), threading.Event()
+        calls = [
+            lambda: graph(x).item(),
+            lambda: graph(x[:7, :7]).item(),
+            lambda: large.mean().item(),
+            lambda: device.trim() or device.metrics() and device.upload([1.0]).item(),
+        ]
+        sharded = lambda: pool.map(lambda member, shard: shard.relu(), x, shard_len=8)
+
+        def repeat(call):
+            while not done.is_set():
+                call()
+
+        def use_it():
+            assert all(abs(call() - 1) < 1e-5 for call in calls)
+            os._exit(0)
+
+        use = [threading.Thread(target=repeat, args=[call]) for call in [*calls, sharded]]
+        # A fork in the middle of importing NumPy would leave Python's own lock held.
+        x.numpy()
+        for thread in use:
+            thread.start()
+        try:
+            for _ in range(40):
+                time.sleep(0.002)
+                in_child(use_it)
+        finally:
+            done.set()
+    """)

@@ -4,6 +4,7 @@ mod abi_promise;
 mod bounded_use;
 mod c_api;
 mod examples;
+mod forks;
 mod isolated;
 mod isolated_stress;
 mod manuals;
