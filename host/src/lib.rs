@@ -49,6 +49,7 @@ pub use registry_core::{
     BackendEntry, BackendFactory, Cause, DType, DeviceError, DeviceType, Execution, Faults,
     Identity, Isolation, MemKind, Reason, Source, Status, link_backend,
 };
+pub use registry_discovery::faults::is_fault;
 pub use registry_discovery::identity::PhysicalDevice;
 pub use registry_discovery::select::{Query, Selection, Skipped};
 pub use registry_discovery::{Report, Selected, worker_entry};

@@ -6,10 +6,12 @@
 //! | modules | job |
 //! |---|---|
 //! | `text`, `wire`, `limits`, `vendor`, `scope` | printable text, the workers' wire format, and small tables |
+//! | `table` | styles and columns |
 //! | `plugins` | finding plugin files, reading them without running them, and loading them |
 //! | `faults`, `identity`, `route`, `bus` | what a Reason means, which routes share a device, and how to reach one again |
 //! | `worker`, `select` | starting a child process and talking to it; choosing among entries |
 //! | `probe`, `report` | asking backends for their devices; the result as JSON |
+//! | `listing` | the report as text |
 //! | `isolated`, `proof`, `sensor` | a device in a worker, a test of one, and readings of one |
 //! | `snapshot`, `serve` | the application's side of all this, and the worker's |
 
@@ -18,6 +20,7 @@ pub mod faults;
 pub mod identity;
 mod isolated;
 mod limits;
+pub mod listing;
 pub mod plugins;
 mod probe;
 mod proof;
@@ -28,6 +31,7 @@ pub mod select;
 mod sensor;
 mod serve;
 mod snapshot;
+pub mod table;
 pub mod text;
 mod vendor;
 mod wire;

@@ -267,7 +267,7 @@ class Report(Record):
         return Selection.from_json(_native.select_from(self.to_json(), selector, listed(dtypes)))
 
     def __repr__(self) -> str:
-        return _native.listing(self.to_json()).rstrip("\n")
+        return _native.listing(self.to_json())
 
     def _repr_html_(self) -> str:
         from ._notebook import report_html

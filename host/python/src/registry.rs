@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use registry_host::cli::bindings;
 use registry_host::{self as host, OpenOptions, Query, Report, Selection, Skipped};
 use serde_json::{Value, json};
 
@@ -147,11 +146,11 @@ pub fn select_from(
 /// A report as `registry-host list` prints it.
 #[pyfunction]
 pub fn listing(py: Python<'_>, report: &str) -> PyResult<String> {
-    Ok(bindings::listing(&from_json(py, "Report", report)?))
+    Ok(from_json::<Report>(py, "Report", report)?.to_string())
 }
 
 /// Whether a Reason means that something is broken.
 #[pyfunction]
 pub fn is_fault(py: Python<'_>, reason: &str) -> PyResult<bool> {
-    Ok(bindings::is_fault(&from_json(py, "Reason", reason)?))
+    Ok(host::is_fault(&from_json(py, "Reason", reason)?))
 }

@@ -4,7 +4,7 @@ use crate::{Reason, Report};
 
 /// The text of `registry-host list`, without colour.
 pub fn listing(report: &Report) -> String {
-    super::list::render(report, false)
+    report.to_string()
 }
 
 /// Whether something that is installed is broken, as opposed to absent, masked or unwanted.

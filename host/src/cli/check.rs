@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
+use registry_discovery::table::Style;
 use registry_discovery::text;
 use serde_json::{Value, json};
 
 use super::args::DeviceArgs;
 use super::failure::{FAILED, UNAVAILABLE};
-use super::output::{Output, Style};
+use super::output::Output;
 use super::{Context, Failure, Outcome};
 use crate::check::{CaseResult, CaseStatus, Event, Report, Suite, Verdict};
 use crate::{BackendEntry, Execution, Registry};

@@ -6,11 +6,11 @@ use clap::Args;
 use registry_core::loader::Metadata;
 use registry_discovery::faults::presentable;
 use registry_discovery::plugins::inspect;
+use registry_discovery::table::{Cell, Style, Table};
 use serde::Serialize;
 
 use super::failure::FAILED;
-use super::output::{Output, Style};
-use super::table::{Cell, Table};
+use super::output::Output;
 use super::{Context, Failure, Outcome};
 use crate::Reason;
 

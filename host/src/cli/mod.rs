@@ -21,7 +21,6 @@ mod output;
 mod run;
 mod schema;
 mod signals;
-mod table;
 
 use std::ffi::OsString;
 

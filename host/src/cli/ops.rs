@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use clap::Args;
+use registry_discovery::table::{Cell, Style, Table};
 use serde_json::{Value, json};
 
 use super::Context;
 use super::args::DeviceArgs;
 use super::failure::{Failure, Outcome};
-use super::output::Style;
-use super::table::{Cell, Table};
 use crate::{BackendEntry, DType, Execution, Op, Support, ops};
 
 #[derive(Args)]

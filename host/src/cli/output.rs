@@ -4,39 +4,11 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
+use registry_discovery::table::{Style, Table};
 use registry_discovery::text;
 use serde::Serialize;
 
 use super::failure::{Failure, Outcome};
-use super::table::Table;
-
-/// How text looks on a terminal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Style {
-    #[default]
-    Plain,
-    Bold,
-    Dim,
-    Good,
-    Warning,
-    Bad,
-}
-
-impl Style {
-    /// `text` in this style, if there is `colour`.
-    pub(super) fn paint(self, text: &str, colour: bool) -> String {
-        let code = match self {
-            _ if !colour || text.is_empty() => return text.to_owned(),
-            Self::Plain => return text.to_owned(),
-            Self::Bold => "1",
-            Self::Dim => "2",
-            Self::Good => "32",
-            Self::Warning => "33",
-            Self::Bad => "31",
-        };
-        format!("\x1b[{code}m{text}\x1b[0m")
-    }
-}
 
 fn wants_colour(stream: &impl IsTerminal) -> bool {
     let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());

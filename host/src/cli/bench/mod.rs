@@ -5,6 +5,7 @@ mod timing;
 mod workload;
 
 use clap::Args;
+use registry_discovery::table::{Cell, Style, Table};
 use serde::Serialize;
 
 use self::cases::Case;
@@ -12,8 +13,6 @@ use self::workload::Amount;
 use super::Context;
 use super::args::DeviceArgs;
 use super::failure::{FAILED, Failure, Outcome};
-use super::output::Style;
-use super::table::{Cell, Table};
 use crate::{Device, DeviceError, DeviceType, Error};
 
 #[derive(Args)]

@@ -6,12 +6,12 @@ use clap::Args;
 use registry_discovery::Proof;
 use registry_discovery::bus::Card;
 use registry_discovery::select::Term;
+use registry_discovery::table::{Cell, Style, Table};
 
 use self::findings::{Findings, Proved};
 use super::args::DeviceArgs;
 use super::failure::FAILED;
-use super::output::{Output, Style};
-use super::table::{Cell, Table};
+use super::output::Output;
 use super::{Context, Failure, Outcome, list};
 
 #[derive(Args)]

@@ -1,9 +1,9 @@
 //! Samples as a table with sparklines, redrawn in place on a terminal.
 
+use registry_discovery::table::{Cell, Style, Table};
 use registry_discovery::text;
 
-use crate::cli::output::{Output, Style};
-use crate::cli::table::{Cell, Table};
+use crate::cli::output::Output;
 use crate::{Metrics, Sample};
 
 /// The samples in a sparkline.

@@ -1,25 +1,60 @@
-//! Columns that line up.
+//! Text in styles, and in columns that line up.
 
-use registry_discovery::text;
 use unicode_width::UnicodeWidthStr;
 
-use super::output::Style;
+use crate::text;
 
 const GAP: &str = "  ";
 
+/// How text looks on a terminal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Style {
+    /// With no escape codes.
+    #[default]
+    Plain,
+    /// For headings, and the chosen route.
+    Bold,
+    /// For what matters less.
+    Dim,
+    /// Green.
+    Good,
+    /// Yellow.
+    Warning,
+    /// Red.
+    Bad,
+}
+
+impl Style {
+    /// `text` in this style, if there is `colour`.
+    pub fn paint(self, text: &str, colour: bool) -> String {
+        let code = match self {
+            _ if !colour || text.is_empty() => return text.to_owned(),
+            Self::Plain => return text.to_owned(),
+            Self::Bold => "1",
+            Self::Dim => "2",
+            Self::Good => "32",
+            Self::Warning => "33",
+            Self::Bad => "31",
+        };
+        format!("\x1b[{code}m{text}\x1b[0m")
+    }
+}
+
 /// A piece of printable text and its style. Strings convert into plain ones.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Cell {
+pub struct Cell {
     text: String,
     style: Style,
 }
 
 impl Cell {
-    pub(super) fn new(style: Style, text: impl AsRef<str>) -> Self {
+    /// `text` in this style, with its control characters made harmless.
+    pub fn new(style: Style, text: impl AsRef<str>) -> Self {
         Self { text: text::one_line(text.as_ref()), style }
     }
 
-    pub(super) fn paint(&self, colour: bool) -> String {
+    /// Its text, in its style if there is `colour`.
+    pub fn paint(&self, colour: bool) -> String {
         self.style.paint(&self.text, colour)
     }
 }
@@ -32,7 +67,7 @@ impl<T: AsRef<str>> From<T> for Cell {
 
 /// Rows of cells. The last cell of a row that is shorter than others runs on past its column.
 #[derive(Debug, Default)]
-pub(super) struct Table {
+pub struct Table {
     rows: Vec<Vec<Cell>>,
     right_aligned: Vec<usize>,
     indent: usize,
@@ -40,29 +75,31 @@ pub(super) struct Table {
 
 impl Table {
     /// A table under these headings. [`Table::default`] has none.
-    pub(super) fn new<T: AsRef<str>>(headings: impl IntoIterator<Item = T>) -> Self {
+    pub fn new<T: AsRef<str>>(headings: impl IntoIterator<Item = T>) -> Self {
         let mut table = Self::default();
         table.row(headings.into_iter().map(|heading| Cell::new(Style::Dim, heading)));
         table
     }
 
     /// Aligns these columns, counted from 0, to the right.
-    pub(super) fn right(mut self, columns: impl IntoIterator<Item = usize>) -> Self {
+    pub fn right(mut self, columns: impl IntoIterator<Item = usize>) -> Self {
         self.right_aligned.extend(columns);
         self
     }
 
     /// Begins every row with this many spaces.
-    pub(super) fn indent(mut self, spaces: usize) -> Self {
+    pub fn indent(mut self, spaces: usize) -> Self {
         self.indent = spaces;
         self
     }
 
-    pub(super) fn row<T: Into<Cell>>(&mut self, cells: impl IntoIterator<Item = T>) {
+    /// Adds a row.
+    pub fn row<T: Into<Cell>>(&mut self, cells: impl IntoIterator<Item = T>) {
         self.rows.push(cells.into_iter().map(Into::into).collect());
     }
 
-    pub(super) fn render(&self, colour: bool) -> String {
+    /// The lines of the table, each with its line break.
+    pub fn render(&self, colour: bool) -> String {
         let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
         let mut widths = vec![0; columns];
         for row in &self.rows {
