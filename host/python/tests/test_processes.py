@@ -202,7 +202,18 @@ def test_a_child_keeps_a_cpu_device_that_other_threads_were_using() -> None:
         pool, monitor = rh.DevicePool([device, device]), rh.Monitor("cpu")
         monitor.track(device)
         sampler, done = monitor.start(0.001), threading.Event()
+        count = rh.State(device.zeros(1))
+
+        @rh.Graph
+        def counting(x):
+            count[0] += 1
+            return x.mean()
+
+        picked = x.gather(device.upload([3]))
+        counting(x)
         calls = [
+            lambda: counting(x).item(),
+            lambda: picked.gather(device.upload([0])).mean().item(),
             lambda: graph(x).item(),
             lambda: graph(x[:7, :7]).item(),
             lambda: large.mean().item(),
@@ -229,4 +240,24 @@ def test_a_child_keeps_a_cpu_device_that_other_threads_were_using() -> None:
                 in_child(use_it)
         finally:
             done.set()
+    """)
+
+
+def test_a_fault_that_a_child_inherits_stays_with_its_result() -> None:
+    run("""
+        device = rh.open("cpu")
+        x = device.upload([1, 2, 3])
+        bad = x.gather(device.upload([99]))
+
+        def read_both():
+            assert x.tolist() == [1, 2, 3]
+            try:
+                bad.item()
+            except rh.FaultError as error:
+                assert "99" in str(error)
+            else:
+                sys.exit("it was read")
+
+        in_child(read_both)
+        read_both()
     """)

@@ -26,7 +26,7 @@ impl Device {
     ) -> Result<Faults> {
         let (sought, mut findings) = (if unsure { !0 } else { raised.0 }, Vec::new());
         for run in runs {
-            let kept = run.kept.lock().clone().unwrap_or_default();
+            let kept = run.kept.get().unwrap_or_default();
             let checks = run.audited.audit.checks.iter();
             let found = checks.map(|check| self.look_again(run, &kept, check, sought));
             findings.push(found.collect::<Result<Vec<Finding>>>()?);
@@ -128,11 +128,11 @@ impl Device {
     /// Gives a run its verdict: a value has failed if an operand of its node has, or the node itself.
     /// `findings` has one entry for each of the run's checks, or is empty if no node failed.
     pub(super) fn pass_on_failures(&self, run: &Run, findings: &[Finding]) {
-        let (module, kept) = (&run.audited.module, run.kept.lock().clone().unwrap_or_default());
+        let (module, kept) = (&run.audited.module, run.kept.get().unwrap_or_default());
         let inherited =
             kept.inherited.iter().filter_map(|(input, doubt)| Some((input, doubt.failure()?)));
         if inherited.clone().next().is_none() && findings.iter().all(Option::is_none) {
-            run.verdict.get_or_init(Vec::new);
+            run.decide(Vec::new());
             return;
         }
         let mut failures: Vec<Option<Arc<Failure>>> = vec![None; module.value_count()];
@@ -160,7 +160,6 @@ impl Device {
             });
             node.outputs.iter().for_each(|output| failures[output.index()].clone_from(&failure));
         }
-        run.verdict
-            .get_or_init(|| module.kept().map(|value| failures[value.index()].clone()).collect());
+        run.decide(module.kept().map(|value| failures[value.index()].clone()).collect());
     }
 }

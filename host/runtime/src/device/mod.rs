@@ -18,7 +18,7 @@ pub(crate) use memory::Tenant;
 use parking_lot::Mutex;
 pub(crate) use plan::{Executable, Plan};
 use registry_core::ext::Metrics;
-use registry_core::fork::PerProcess;
+use registry_core::fork::{PerProcess, Process};
 use registry_core::loader::DeviceHandle;
 use registry_core::{BackendEntry, DType, DeviceError};
 use registry_support::CompileCache;
@@ -69,6 +69,8 @@ struct Shared {
     entry: BackendEntry,
     handle: DeviceHandle,
     budget: Option<Arc<Budget>>,
+    /// The process that opened it.
+    process: Process,
     local: PerProcess<Local>,
     worker_pid: Option<u32>,
 }
@@ -112,6 +114,7 @@ impl Device {
             entry,
             handle,
             budget: options.memory_limit.map(|limit| Arc::new(Budget::new(limit))),
+            process: Process::current(),
             local: PerProcess::new(),
             worker_pid,
         }))

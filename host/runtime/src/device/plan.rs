@@ -199,6 +199,8 @@ impl Plan {
     /// Queues the work, with no regard to faults.
     #[inline]
     pub fn queue(&self, device: &Device, buffers: &Buffers<'_>) -> Result<()> {
+        // A fork between two batches would give its child state that is half updated.
+        let _hold = device.handle().hold_forks();
         self.steps.chunks(BATCH).try_for_each(|steps| self.submit(device, buffers, steps))
     }
 

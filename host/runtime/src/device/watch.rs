@@ -17,7 +17,7 @@ use registry_ir::Role;
 
 use super::Device;
 use super::plan::Buffers;
-use crate::storage::{Doubt, Failure, Kept, Run, Storage};
+use crate::storage::{BriefLock, Doubt, Failure, Kept, Run, Storage};
 use crate::{Error, Result};
 
 /// The most runs, and the most bytes of theirs, that wait for a verdict. Past either, queueing one
@@ -56,7 +56,7 @@ struct Pending {
 impl Drop for Pending {
     /// A run holds the runs that it read from, so dropping the last would recurse through them all.
     fn drop(&mut self) {
-        self.runs.iter().for_each(|run| drop(run.kept.lock().take()));
+        self.runs.iter().for_each(|run| drop(run.kept.replace(None)));
     }
 }
 
@@ -72,7 +72,7 @@ impl Watch {
     fn retire(&self, count: usize) {
         let mut pending = self.pending.lock();
         let kept: Vec<_> =
-            pending.runs.drain(..count).filter_map(|run| run.kept.lock().take()).collect();
+            pending.runs.drain(..count).filter_map(|run| run.kept.replace(None)).collect();
         pending.bytes -= kept.iter().map(|kept| kept.bytes).sum::<usize>();
         self.has_pending.store(!pending.runs.is_empty(), SeqCst);
         // `kept` is dropped after this, since freeing a buffer can wait for the device.
@@ -150,7 +150,8 @@ impl Device {
             self.finish(None)?;
         }
         let (bytes, thread) = (kept.bytes, std::thread::current().id());
-        let (audited, kept) = (Arc::clone(&executable.audited), Mutex::new(Some(Arc::new(kept))));
+        let (audited, kept) =
+            (Arc::clone(&executable.audited), BriefLock::new(Some(Arc::new(kept))));
         let run = Arc::new(Run { audited, thread, kept, verdict: Default::default() });
         let _queueing = watch.queueing.read();
         // Even a run that failed part of the way may have raised the flag, and changed its state.
@@ -222,6 +223,8 @@ impl Device {
         watch.retire(runs.len());
         watch.raised.store(0, SeqCst);
         watch.unsure.store(false, SeqCst);
+        // A forked child inherits the flag, but not the list of the runs that raised it.
+        let unexplained = if self.0.process.is_current() { unexplained } else { Faults(0) };
         unexplained.into_result().and_then(|()| call()).map_err(failed)
     }
 
@@ -244,7 +247,7 @@ impl Device {
         let (watch, mut listed) = (&self.local().watch, rustc_hash::FxHashSet::default());
         let mut stack = vec![(Arc::clone(&doubt.run), false)];
         while let Some((run, is_ready)) = stack.pop() {
-            let Some(kept) = run.kept.lock().clone() else { continue };
+            let Some(kept) = run.kept.get() else { continue };
             if is_ready {
                 watch.push(run, kept.bytes);
             } else if listed.insert(Arc::as_ptr(&run)) {

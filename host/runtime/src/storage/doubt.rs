@@ -4,13 +4,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::thread::ThreadId;
 
-use parking_lot::Mutex;
 use registry_core::Faults;
+use registry_core::fork::Hold;
 use registry_ir::Module;
 use registry_ir::passes::Audit;
 use smallvec::SmallVec;
 
-use super::{Placed, Storage};
+use super::{BriefLock, Placed, Storage};
 
 /// A module, with its nodes that can fault.
 pub(crate) struct Audited {
@@ -32,9 +32,18 @@ pub(crate) struct Run {
     /// The thread that queued it.
     pub thread: ThreadId,
     /// What it keeps until it has a verdict.
-    pub kept: Mutex<Option<Arc<Kept>>>,
+    pub kept: BriefLock<Option<Arc<Kept>>>,
     /// How each output failed. It is empty if none did.
     pub verdict: OnceLock<Vec<Option<Arc<Failure>>>>,
+}
+
+impl Run {
+    /// Gives it its verdict, unless it has one.
+    pub fn decide(&self, verdict: Vec<Option<Arc<Failure>>>) {
+        // A forked child must not find the cell half set.
+        let _hold = Hold::take();
+        self.verdict.get_or_init(|| verdict);
+    }
 }
 
 /// What is needed to judge a run.

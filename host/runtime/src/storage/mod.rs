@@ -1,12 +1,13 @@
 //! The buffers that tensors share, and what is known about their contents.
 
+mod brief_lock;
 mod doubt;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+pub(crate) use brief_lock::BriefLock;
 pub(crate) use doubt::{Audited, Doubt, Failure, Kept, Run};
-use parking_lot::Mutex;
 use registry_core::DeviceError;
 use registry_core::ext::Slot;
 use registry_core::loader::Buffer;
@@ -28,7 +29,7 @@ pub(crate) struct Storage {
     pub literal: Option<f64>,
     /// Whether `doubt` holds one, which spares most launches a lock.
     doubted: AtomicBool,
-    doubt: Mutex<Option<Doubt>>,
+    doubt: BriefLock<Option<Doubt>>,
 }
 
 impl Storage {
@@ -43,7 +44,7 @@ impl Storage {
             lent,
             literal: None,
             doubted,
-            doubt: Mutex::new(None),
+            doubt: BriefLock::new(None),
         }
     }
 
@@ -75,12 +76,13 @@ impl Storage {
         if !self.doubted.load(Relaxed) {
             return None;
         }
-        let mut doubt = self.doubt.lock();
-        if doubt.as_ref().is_some_and(Doubt::is_cleared) {
-            *doubt = None;
-            self.doubted.store(false, Relaxed);
-        }
-        doubt.clone()
+        self.doubt.with(|doubt| {
+            if doubt.as_ref().is_some_and(Doubt::is_cleared) {
+                *doubt = None;
+                self.doubted.store(false, Relaxed);
+            }
+            doubt.clone()
+        })
     }
 
     #[inline]
@@ -89,9 +91,10 @@ impl Storage {
     }
 
     pub fn set_doubt(&self, new: Doubt) {
-        let mut doubt = self.doubt.lock();
-        *doubt = Some(new);
-        self.doubted.store(true, Relaxed);
+        let _old = self.doubt.with(|doubt| {
+            self.doubted.store(true, Relaxed);
+            doubt.replace(new)
+        });
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 /// A buffer that nothing else can see or use while this lives.
 pub(crate) enum Held<'a> {
     Owned(&'a Arc<Storage>),
-    Locked(MutexGuard<'a, Arc<Storage>>),
+    Locked { storage: Arc<Storage>, _turn: MutexGuard<'a, ()> },
 }
 
 impl Deref for Held<'_> {
@@ -25,7 +25,7 @@ impl Deref for Held<'_> {
     fn deref(&self) -> &Arc<Storage> {
         match self {
             Self::Owned(storage) => storage,
-            Self::Locked(storage) => storage,
+            Self::Locked { storage, .. } => storage,
         }
     }
 }
@@ -84,7 +84,9 @@ impl Tensor {
             == (&other.device, other.dtype(), other.shape())
         {
             let (storage, layout) = other.operand("assign")?;
-            *variable.storage.lock() = self.device.filled(&storage, &layout)?;
+            let filled = self.device.filled(&storage, &layout)?;
+            let _turn = variable.take_turn();
+            variable.storage.replace(filled);
         } else {
             *self = other.variable()?;
         }
@@ -157,12 +159,15 @@ impl Device {
             ));
         }
         for (variable, position) in variables {
-            let mut storage = variable.storage.lock();
-            if !Storage::claim_for_writing(&mut storage) {
-                *storage =
-                    self.duplicate(&storage, &Layout::contiguous(&[storage.buffer.capacity()]))?.0;
+            let turn = variable.take_turn();
+            let is_writable = variable.storage.with(Storage::claim_for_writing);
+            let mut storage = variable.storage.get();
+            if !is_writable {
+                let whole = Layout::contiguous(&[storage.buffer.capacity()]);
+                storage = self.duplicate(&storage, &whole)?.0;
+                variable.storage.replace(Arc::clone(&storage));
             }
-            held[position] = Some(Held::Locked(storage));
+            held[position] = Some(Held::Locked { storage, _turn: turn });
         }
         Ok(held.into_iter().flatten().collect())
     }
