@@ -256,6 +256,8 @@ BAD_CALLS: list[tuple[Callable[[Any], object], type[Exception], str]] = [
     (lambda x: x.softmax(0, axis=0), TypeError, "`axis` was given twice"),
     (lambda x: x.softmax(0, 1), TypeError, "at most 2 arguments"),
     (lambda x: x.concat([1.0]), TypeError, "`upload` the data first"),
+    (lambda x: x.device.full(2, 1e40), rh.ArgumentError, "a value of f32"),
+    (lambda x: x.cast("f16").pad(1, value=70000), rh.ArgumentError, "a value of f16"),
     (lambda x: x.cast("i64") * 2**63, rh.ArgumentError, "i64"),
     (lambda x: x.cast("i64") + (-(2**63) - 1), rh.ArgumentError, "i64"),
     (lambda x: x[x[0] > 0], IndexError, "a mask of (6,) doesn't match (4, 6) from axis 0"),

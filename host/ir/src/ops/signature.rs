@@ -177,7 +177,9 @@ impl<'a> Signature<'a> {
     pub fn element(&self, name: &str, dtype: DType) -> Result<Number> {
         let number = self.number(name)?;
         let wrong = || self.wrong(name, &format!("a value of {dtype}"));
-        if number.fits(dtype) { Ok(number) } else { Err(wrong()) }
+        let overflows =
+            dtype.is_float() && number.to_f64().is_finite() && number.rounded(dtype).is_infinite();
+        if number.fits(dtype) && !overflows { Ok(number) } else { Err(wrong()) }
     }
 
     /// A list of integers, of which one alone needs no brackets.
