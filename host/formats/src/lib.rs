@@ -30,7 +30,7 @@ use std::path::{Path, PathBuf};
 
 use array::Array;
 use registry_core::DType;
-pub use write::save;
+pub use write::{save, save_bytes};
 use zip::ZipArchive;
 #[doc(hidden)]
 pub use {element::Exact, whole_file::WholeFile, write::Pending};

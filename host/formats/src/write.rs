@@ -17,6 +17,17 @@ pub fn save(path: impl AsRef<Path>, tensors: &[(&str, &Tensor)]) -> Result<()> {
     file.commit()
 }
 
+/// Gives a file any other contents in the way that [`save`] does: whole or not at all.
+pub fn save_bytes(path: impl AsRef<Path>, contents: &[u8]) -> Result<()> {
+    let path = path.as_ref();
+    let write = || {
+        let mut file = WholeFile::create(path)?;
+        file.write_all(contents).and_then(|()| file.sync())?;
+        file.commit()
+    };
+    write().map_err(|error| Error::unwritten(path, &error))
+}
+
 /// A tensor file that takes its destination's place only when it is whole.
 pub struct Pending {
     path: PathBuf,

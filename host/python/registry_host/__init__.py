@@ -20,6 +20,7 @@ from ._errors import (
     DTypeError,
     Error,
     FaultError,
+    FileError,
     MissingDTypeError,
     OutOfMemoryError,
     SelectorError,
@@ -28,6 +29,7 @@ from ._errors import (
     UnknownOpError,
     UnsupportedError,
 )
+from ._explain import Explanation, Profile, Step
 from ._monitor import Monitor, Sampler
 from ._native import CustomKernel, Device, Graph, State, Tensor
 from ._native import __version__ as __version__
@@ -63,7 +65,9 @@ __all__ = [
     "DeviceLostError",
     "DevicePool",
     "Error",
+    "Explanation",
     "FaultError",
+    "FileError",
     "Graph",
     "Joined",
     "Loss",
@@ -72,6 +76,7 @@ __all__ = [
     "Monitor",
     "OutOfMemoryError",
     "PhysicalDevice",
+    "Profile",
     "Reading",
     "Reason",
     "Registry",
@@ -85,6 +90,7 @@ __all__ = [
     "Skipped",
     "Source",
     "State",
+    "Step",
     "Tensor",
     "UnavailableError",
     "UnknownOpError",

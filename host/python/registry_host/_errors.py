@@ -140,6 +140,14 @@ class MissingDTypeError(Error, TypeError):
     dtype: str
 
 
+class FileError(Error, OSError):
+    """A file can't be read or written."""
+
+    _fields = ("path", "problem")
+    path: str
+    problem: str
+
+
 class DeviceError(Error, RuntimeError):
     """The device failed, or declined the work. `device` is its id."""
 

@@ -130,9 +130,9 @@ class OpMethods:
         """`x / sqrt(mean(x * x) + eps) * weight`, over the trailing axes that `weight` has. The
         tensor is `x`."""
     def rope(self, theta: float = 10000, layout: str = 'half', offset: int | Tensor = 0) -> Tensor:
-        """Rotates pair `i` of each row of `x [.., rows, d]` by `(offset + row) * theta^(-2i/d)`, an
-        angle held in `f32` unless `x` is `f64`. `layout` pairs the two halves of a row (`half`) or
-        its neighbours (`interleaved`). The tensor is `x`."""
+        """Rotates pair `i` of each row of `x [.., rows, d]` by `(offset + row) * theta^(-2i/d)`.
+        `layout` pairs the two halves of a row (`half`) or its neighbours (`interleaved`). The
+        tensor is `x`."""
     def matmul(
         self,
         b: _Operand,
@@ -166,11 +166,12 @@ class OpMethods:
         """`softmax(scale * q kᵀ + mask) v` for `q [.., heads, m, d]`, `k [.., groups, n, d]` and `v
         [.., groups, n, e]`. Heads share groups in turn, and `scale` defaults to `1/sqrt(d)`. A
         `bool` mask attends where it is true. Keys from `kv_len` on are ignored. With `causal`, the
-        last query sees the last key. A query that sees no key gives zeros. The tensor is `q`."""
+        last query sees the last key. A key that a query doesn't see has no effect on it, whatever
+        it holds, and a query that sees no key gives zeros. The tensor is `q`."""
     def eigh(self) -> tuple[Tensor, Tensor]:
         """Two outputs: the ascending eigenvalues of symmetric `a [.., n, n]`, and its eigenvectors
         in columns. It reads the lower triangle, and `n` is at most 1,024. Failing to converge, as
-        with NaN or infinity, is an error at the next read. The tensor is `a`."""
+        with NaN or infinity, fails every read of the results. The tensor is `a`."""
     def reshape(self, shape: int | Sequence[int] | None = None, *more: int) -> Tensor:
         """The same elements in row-major order as `shape`, of which one axis may be -1. The tensor
         is `x`."""
@@ -213,10 +214,10 @@ class OpMethods:
         Going past the end is an error. The tensor is `target`."""
     def gather(self, indices: _Operand, axis: int = 0) -> Tensor:
         """Picks along `axis` by `indices` of any shape, as NumPy's `take`. Negative indices count
-        from the end; one out of range is an error at the next read. The tensor is `data`."""
+        from the end; one out of range fails every read of the result. The tensor is `data`."""
     def take(self, indices: _Operand, axis: int = 0) -> Tensor:
         """Picks along `axis` by `indices` of any shape, as NumPy's `take`. Negative indices count
-        from the end; one out of range is an error at the next read. The tensor is `data`."""
+        from the end; one out of range fails every read of the result. The tensor is `data`."""
     def scatter_add(self, indices: _Operand, values: _Operand, axis: int = 0) -> Tensor:
         """`target` with `values` added where `gather` would have read them, repeats included. If
         all three have as many axes, it is PyTorch's `scatter_add` instead. The tensor is
@@ -257,8 +258,8 @@ class OpMethods:
         ignore_index: int = -100,
     ) -> Tensor:
         """The loss of `logits [.., classes]` for integer `targets [..]`. `reduction` is `mean`,
-        `sum` or `none`. Targets equal to `ignore_index` don't count; any other out of range is an
-        error at the next read. The tensor is `logits`."""
+        `sum` or `none`. Targets equal to `ignore_index` don't count; any other out of range fails
+        every read of the result. The tensor is `logits`."""
     def cross_entropy_backward(
         self,
         targets: _Operand,

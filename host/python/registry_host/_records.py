@@ -100,7 +100,8 @@ def _typed(value: Any, annotation: Any, nested: type[Record] | None, place: Plac
     if spelled.startswith("tuple"):
         if not isinstance(value, list | tuple):
             raise place.error(f"must be a list, not {type(value).__name__}")
-        return tuple(_typed(item, "str", nested, place.item(at)) for at, item in enumerate(value))
+        kind = spelled.removeprefix("tuple[").removesuffix(", ...]")
+        return tuple(_typed(item, kind, nested, place.item(at)) for at, item in enumerate(value))
     if nested is not None:
         return nested._read(value, place)
     if spelled.startswith("dict"):

@@ -99,6 +99,9 @@ fn describe(error: &Error) -> (&'static str, Value) {
             DeviceError::Fault(_) => ("FaultError", json!({"device": device})),
             _ => ("DeviceError", json!({"device": device})),
         },
+        Error::File { path, problem, .. } => {
+            ("FileError", json!({"path": path.to_string_lossy(), "problem": problem}))
+        }
         _ => ("Error", json!({})),
     }
 }

@@ -12,7 +12,7 @@ use crate::error::{self, OrRaise};
 use crate::process::Held;
 use crate::tensor::{self, Tensor};
 use crate::values::Number;
-use crate::{arrays, calling, device, op};
+use crate::{arrays, calling, device, explain, op};
 
 /// Tensors that a graph updates in place, such as a KV cache. It is a list of fixed length.
 ///
@@ -223,6 +223,32 @@ impl Graph {
     #[pyo3(signature = (*inputs, state = None))]
     fn compile(&self, inputs: &Bound<'_, PyTuple>, state: Option<&State>) -> PyResult<usize> {
         self.with(inputs, state, |graph, inputs, state| graph.compile(inputs, state))
+    }
+
+    /// What it runs for arguments like these: its ops, how they are fused into steps, and the memory
+    /// that it needs. The result prints as a table.
+    #[pyo3(signature = (*inputs, state = None))]
+    fn explain<'py>(
+        &self,
+        inputs: &Bound<'py, PyTuple>,
+        state: Option<&State>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let found =
+            self.with(inputs, state, |graph, inputs, state| graph.explain(inputs, state))?;
+        explain::explanation(inputs.py(), &found)
+    }
+
+    /// Runs it several times, and gives each step's time on the device. State keeps its values. The
+    /// result prints as a table, and saves as a Chrome trace.
+    #[pyo3(signature = (*inputs, state = None))]
+    fn profile<'py>(
+        &self,
+        inputs: &Bound<'py, PyTuple>,
+        state: Option<&State>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let found =
+            self.with(inputs, state, |graph, inputs, state| graph.profile(inputs, state))?;
+        explain::profile(inputs.py(), &found)
     }
 
     /// How many signatures are compiled now.

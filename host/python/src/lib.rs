@@ -10,6 +10,7 @@ mod calling;
 mod device;
 mod dlpack;
 mod error;
+mod explain;
 mod graph;
 mod kernel;
 mod logging;
@@ -31,6 +32,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         device::Device,
+        explain::save_text,
         graph::{Graph, State},
         kernel::CustomKernel,
         monitor::{Monitor, Sampler},

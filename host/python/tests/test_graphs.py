@@ -1,7 +1,10 @@
 """Graphs and custom kernels."""
 
 import gc
+import json
+import pickle
 import weakref
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -82,6 +85,40 @@ def test_updating_state_takes_no_second_buffer() -> None:
     assert [graph(state=state) for _ in range(3)] == [None] * 3
     assert (device.metrics().pool_peak or 0) in range(4 << 20, 8 << 20)
     assert state[0][-1].item() == 3
+
+
+def test_explain_shows_the_fused_steps_and_the_memory(device: rh.Device) -> None:
+    bias = device.upload(X[0])
+    graph = rh.Graph(lambda x, gain: ((x + bias) * gain).relu())
+    explanation = graph.explain(device.upload(X), 2.0)
+    (step,) = explanation.steps
+    assert (step.device, step.ops, step.bytes) == (device.id, ("add", "mul", "relu"), X.nbytes)
+    assert (explanation.constant_bytes, explanation.result_bytes) == (X[0].nbytes, X.nbytes)
+    assert "add + mul + relu" in str(explanation) and explanation.module in repr(explanation)
+    assert pickle.loads(pickle.dumps(explanation)) == explanation
+
+
+def test_profile_times_each_step_and_leaves_the_state(device: rh.Device, tmp_path: Path) -> None:
+    def accumulate(x: rh.Tensor, *, state: rh.State) -> rh.Tensor:
+        state[0] = state[0] + x
+        return state[0].sum(0)
+
+    graph, x, state = rh.Graph(accumulate), device.upload(X), rh.State(device.zeros((4, 4)))
+    profile = graph.profile(x, state=state)
+    assert not state[0].numpy().any()
+    assert len(profile.times) == len(profile.explanation.steps) == graph.compile(x, state=state)
+    assert profile.replay > 0 and "TIME" in str(profile) and "sum" in str(profile)
+
+    profile.save(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [event["dur"] / 1e6 for event in events] == pytest.approx(profile.times)
+    with pytest.raises(rh.FileError, match="can't be written") as raised:
+        profile.save(tmp_path / "absent/trace.json")
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert isinstance(copy, OSError) and (str(copy), vars(copy)) == (
+        str(raised.value),
+        vars(raised.value),
+    )
 
 
 def test_a_graphs_function_may_fail(cpu: rh.Device) -> None:

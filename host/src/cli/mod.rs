@@ -5,7 +5,6 @@
 
 mod args;
 mod bench;
-pub mod bindings;
 mod check;
 mod completions;
 mod doctor;

@@ -3,6 +3,7 @@
 mod abi_promise;
 mod bounded_use;
 mod c_api;
+mod dependencies;
 mod examples;
 mod forks;
 mod isolated;
