@@ -58,5 +58,6 @@ pub use registry_discovery::{Report, Selected, worker_entry};
 pub use registry_formats as files;
 pub use registry_runtime::{
     AttrValue, Attribute, Attrs, CustomKernel, Device, Element, Error, Explanation, Graph,
-    HostMemory, Op, OpenOptions, Operand, Profile, Result, Step, Support, Tensor, ops,
+    HostMemory, KernelScalar, Op, OpenOptions, Operand, Profile, Result, Step, Support, Tensor,
+    ops,
 };

@@ -43,8 +43,29 @@ impl<'a, B> Operand<'a, B> {
 pub struct Dispatch<'a, D: Device>(RawDispatch<'a>, PhantomData<&'a D>);
 
 impl<'a, D: Device> Dispatch<'a, D> {
-    /// A run of `kernel`, for a backend's own tests. The operands must be as its op spec says.
-    pub fn new(
+    /// A run of `kernel`, for a backend's own tests, or for one that passes work on to another.
+    ///
+    /// # Safety
+    ///
+    /// [`Device::submit`] trusts a dispatch, so that a launch costs no checks. The caller takes the
+    /// host's place, and promises what the host does:
+    ///
+    /// - The kernel and the buffers come from the device that the dispatch is submitted to.
+    /// - The op spec or graph that the kernel was made from is well formed: the shapes suit the op,
+    ///   and each view lies within its buffer. If it is unchecked code such as PTX, that code is sound.
+    /// - The operands have the dtypes, buffer lengths and layouts of that spec. If the kernel takes
+    ///   [`any_layout`](crate::Prepared::any_layout), they may have others that are well formed too.
+    /// - No output shares its buffer, except with the input that it is in place of, and no other
+    ///   thread uses an output or writes an input meanwhile.
+    /// - There is a scalar for each that the op reads.
+    ///
+    /// ```compile_fail,E0133
+    /// # use registry_core::{Device, Dispatch};
+    /// fn run<D: Device>(device: &D, kernel: &D::Kernel) {
+    ///     let _ = device.submit(&[Dispatch::new(kernel, &[], &[], &[])]);
+    /// }
+    /// ```
+    pub unsafe fn new(
         kernel: &'a D::Kernel,
         inputs: &'a [Operand<'a, D::Buffer>],
         outputs: &'a [Operand<'a, D::Buffer>],

@@ -64,6 +64,8 @@ impl Faults {
     pub const INDEX_OUT_OF_RANGE: Self = Self(1);
     /// An iteration did not converge.
     pub const NOT_CONVERGED: Self = Self(2);
+    /// The driver ended a kernel's loops early, because they made more trips than it allows.
+    pub const LOOP_LIMIT: Self = Self(4);
 
     /// `Ok` if no bit is set.
     pub fn into_result(self) -> Result<(), DeviceError> {
@@ -79,6 +81,10 @@ impl fmt::Display for Faults {
             .map(|fault| match fault {
                 Self::INDEX_OUT_OF_RANGE => "an index was out of range".into(),
                 Self::NOT_CONVERGED => "an iteration did not converge".into(),
+                Self::LOOP_LIMIT => "the driver cut a kernel's loops short, as Mesa's software \
+                    driver does after 65,535 trips of one invocation's loops in all: give each \
+                    invocation less to do, or run the kernel on a GPU"
+                    .into(),
                 Self(other) => format!("a kernel raised fault {other:#x}"),
             })
             .collect();

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use naga::valid::{Capabilities, FunctionInfo, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, GlobalVariable, Module, Scalar, StorageAccess, TypeInner};
 use registry_core::{Attr, DType, DeviceError, OpSpec};
+use registry_wgsl::{Shader, limits, with_shader};
 
 use crate::{Binding, Launch, LaunchList, ParamSpace, Resource, ScalarParam, Source, Target};
 
-const MAX_SOURCE_BYTES: usize = 4 << 20;
-const MAX_SCALARS: usize = 256;
+const MAX_SCALARS: usize = limits::PARAMETER_BYTES as usize / 4;
 /// The work that an invocation of a user's kernel is taken to do.
 const INVOCATION_WORK: u64 = 1024;
 
@@ -23,6 +22,9 @@ pub struct CustomPlan {
     pub plan: LaunchList,
     /// The name of the entry point.
     pub entry: String,
+    /// Where the launch binds the fault flag, if the kernel must check that the driver let its loops
+    /// finish. [`Shader::into_portable`] adds that check.
+    pub fault_binding: Option<u32>,
 }
 
 /// Checks the source attached to a `wgsl` op, and binds it to the op's operands.
@@ -32,26 +34,39 @@ pub struct CustomPlan {
 pub fn plan_custom(op: &OpSpec, target: &Target) -> Result<CustomPlan, DeviceError> {
     op.only_attrs(&["entry", "scalars", "workgroups", "invocations"])?;
     let wgsl = source_text(op)?;
-    let (module, info) = compile(wgsl, target)?;
-    let position = entry_position(op, &module)?;
-    let entry = &module.entry_points[position];
-    let uses = info.get_entry_point(position);
-    check_workgroup(entry, &module, uses, target)?;
+    let entry = match op.attrs.get("entry") {
+        None => None,
+        Some(Attr::Text(name)) => Some(name.as_str()),
+        Some(_) => return invalid("`entry` must be a name"),
+    };
+    with_shader(wgsl, entry, target.capabilities(), |shader| bind(op, wgsl, &shader, target))?
+}
 
-    let tensors = tensors(op, target)?;
-    let scalars = scalar_count(op)?;
-    let words = check_bindings(&module, uses, &tensors, scalars)?;
+fn bind(
+    op: &OpSpec,
+    wgsl: &str,
+    shader: &Shader<'_>,
+    target: &Target,
+) -> Result<CustomPlan, DeviceError> {
+    let entry = shader.entry();
+    check_workgroup(shader, target)?;
+    check_size(shader, target)?;
+    let checks_loops = target.compiler.cuts_loops_short && shader.size.loop_depth > 0;
+    let tensors = tensors(op, target, usize::from(checks_loops))?;
+    check_bindings(shader, &tensors)?;
+    let (space, words, scalars) = parameters(shader, tensors.len(), scalar_count(op)?, target)?;
     let workgroups = grid(op, entry.workgroup_size, target)?;
 
+    let flag = checks_loops.then_some(Binding { resource: Resource::Faults, offset: 0, size: 4 });
     let source = Source {
         label: "custom".into(),
         wgsl: wgsl.into(),
-        writable: tensors.iter().map(Tensor::is_output).collect(),
-        params: if words == 0 { ParamSpace::None } else { ParamSpace::Uniform },
+        writable: tensors.iter().map(Tensor::is_output).chain(flag.map(|_| true)).collect(),
+        params: space,
     };
     let launch = Launch {
         source: Arc::new(source),
-        bindings: tensors.iter().map(|tensor| tensor.binding).collect(),
+        bindings: tensors.iter().map(|tensor| tensor.binding).chain(flag).collect(),
         params: vec![0; words],
         scalars: (0..scalars).map(|at| ScalarParam { scalar: at, high: false, word: at }).collect(),
         workgroups,
@@ -64,6 +79,7 @@ pub fn plan_custom(op: &OpSpec, target: &Target) -> Result<CustomPlan, DeviceErr
     Ok(CustomPlan {
         plan: LaunchList { launches, ..LaunchList::default() },
         entry: entry.name.clone(),
+        fault_binding: flag.map(|_| tensors.len() as u32),
     })
 }
 
@@ -75,61 +91,7 @@ fn source_text(op: &OpSpec) -> Result<&str, DeviceError> {
     let Some(bytes) = op.attachment.as_deref() else {
         return invalid("a `wgsl` op needs its source as the attachment");
     };
-    if bytes.len() > MAX_SOURCE_BYTES {
-        let size = bytes.len();
-        return invalid(format!("the source is {size} bytes; the limit is {MAX_SOURCE_BYTES}"));
-    }
     std::str::from_utf8(bytes).or_else(|error| invalid(format!("the source isn't UTF-8: {error}")))
-}
-
-fn compile(wgsl: &str, target: &Target) -> Result<(Module, ModuleInfo), DeviceError> {
-    let failed = |at: Option<naga::SourceLocation>, log| DeviceError::Compile {
-        line: at.map(|at| at.line_number),
-        log,
-    };
-    let module = naga::front::wgsl::parse_str(wgsl)
-        .map_err(|error| failed(error.location(wgsl), error.emit_to_string(wgsl)))?;
-
-    let mut allowed = Capabilities::empty();
-    allowed.set(Capabilities::SHADER_FLOAT16, target.f16);
-    allowed.set(Capabilities::FLOAT64, target.f64);
-    allowed.set(Capabilities::SHADER_INT64, target.i64);
-    let subgroups = Capabilities::SUBGROUP | Capabilities::SUBGROUP_BARRIER;
-    allowed.set(subgroups, target.subgroup_sizes.is_some());
-    let info = Validator::new(ValidationFlags::all(), allowed).validate(&module);
-    let info = info.map_err(|error| {
-        // The first span is the enclosing function, and the last the construct at fault.
-        let innermost = error.spans().last().map(|(span, _)| span.location(wgsl));
-        failed(innermost, error.emit_to_string(wgsl))
-    })?;
-    Ok((module, info))
-}
-
-fn entry_position(op: &OpSpec, module: &Module) -> Result<usize, DeviceError> {
-    let entries = module.entry_points.iter().enumerate();
-    let (positions, names): (Vec<usize>, Vec<&str>) = entries
-        .filter(|(_, entry)| entry.stage == naga::ShaderStage::Compute)
-        .map(|(position, entry)| (position, entry.name.as_str()))
-        .unzip();
-    let listed = names.join(", ");
-    match (op.attrs.get("entry"), positions.as_slice()) {
-        (_, []) => invalid("the source has no `@compute` entry point"),
-        (None, [only]) => Ok(*only),
-        (None, _) => invalid(format!("say which entry point to run with `entry`: {listed}")),
-        (Some(Attr::Text(wanted)), _) => match names.iter().position(|name| name == wanted) {
-            Some(at) => Ok(positions[at]),
-            None => invalid(format!("the source has no entry point `{wanted}`, only {listed}")),
-        },
-        (Some(_), _) => invalid("`entry` must be a name"),
-    }
-}
-
-fn used_globals<'a>(
-    module: &'a Module,
-    uses: &'a FunctionInfo,
-) -> impl Iterator<Item = &'a GlobalVariable> {
-    let globals = module.global_variables.iter();
-    globals.filter(|(handle, _)| !uses[*handle].is_empty()).map(|(_, global)| global)
 }
 
 /// The bytes that a variable needs, counting one element of an array of run-time length.
@@ -137,15 +99,8 @@ fn least_size(module: &Module, global: &GlobalVariable) -> u64 {
     module.types[global.ty].inner.try_size(module.to_ctx()).map_or(u64::MAX, u64::from)
 }
 
-fn check_workgroup(
-    entry: &naga::EntryPoint,
-    module: &Module,
-    uses: &FunctionInfo,
-    target: &Target,
-) -> Result<(), DeviceError> {
-    if entry.workgroup_size_overrides.is_some() {
-        return invalid("`@workgroup_size` depends on an `override`: make that a `const`");
-    }
+fn check_workgroup(shader: &Shader<'_>, target: &Target) -> Result<(), DeviceError> {
+    let (entry, module) = (shader.entry(), &shader.module);
     let invocations: u128 = entry.workgroup_size.iter().map(|&size| u128::from(size)).product();
     if invocations > target.max_invocations.into() {
         return invalid(format!(
@@ -153,7 +108,9 @@ fn check_workgroup(
             target.max_invocations
         ));
     }
-    let shared = used_globals(module, uses)
+    let shared = shader
+        .used_globals()
+        .map(|(_, global)| global)
         .filter(|global| global.space == AddressSpace::WorkGroup)
         .fold(0u64, |total, global| total.saturating_add(least_size(module, global)));
     if shared > target.workgroup_bytes.into() {
@@ -163,6 +120,24 @@ fn check_workgroup(
         ));
     }
     Ok(())
+}
+
+/// Refuses a kernel that the driver would miscompile, or crash or stall on.
+fn check_size(shader: &Shader<'_>, target: &Target) -> Result<(), DeviceError> {
+    let (size, limits) = (&shader.size, &target.compiler);
+    let branches = "levels of branches, where each early `return` or `continue` adds one";
+    let measures = [
+        (size.branch_depth as u64, limits.nesting as u64, branches),
+        (size.loop_depth as u64, limits.nesting as u64, "levels of loops"),
+        (size.operations, limits.operations, "operations"),
+        (size.inlined_local_bytes, limits.local_bytes, "bytes of function and private variables"),
+    ];
+    match measures.into_iter().find(|(found, limit, _)| found > limit) {
+        Some((found, limit, what)) => invalid(format!(
+            "with its calls inlined the kernel has {found} {what}; this device's limit is {limit}"
+        )),
+        None => Ok(()),
+    }
 }
 
 /// An operand as one of the kernel's storage bindings.
@@ -179,7 +154,8 @@ impl Tensor {
     }
 }
 
-fn tensors(op: &OpSpec, target: &Target) -> Result<Vec<Tensor>, DeviceError> {
+/// `reserved` of the device's bindings are needed for something else.
+fn tensors(op: &OpSpec, target: &Target, reserved: usize) -> Result<Vec<Tensor>, DeviceError> {
     let overwritten = |at| op.outputs.iter().any(|output| output.in_place == Some(at));
     let inputs = op.inputs.iter().enumerate().filter(|(at, _)| !overwritten(*at));
     let inputs = inputs.map(|(at, spec)| (format!("input {at}"), Resource::Input(at), spec));
@@ -201,8 +177,8 @@ fn tensors(op: &OpSpec, target: &Target) -> Result<Vec<Tensor>, DeviceError> {
         let binding = Binding { resource, offset: 0, size: bytes.next_multiple_of(4) };
         tensors.push(Tensor { name, dtype: spec.dtype, binding });
     }
-    if tensors.len() > target.max_bindings as usize {
-        let (count, most) = (tensors.len(), target.max_bindings);
+    let (count, most) = (tensors.len(), (target.max_bindings as usize).saturating_sub(reserved));
+    if count > most {
         return invalid(format!("the kernel has {count} tensors; the device binds {most}"));
     }
     Ok(tensors)
@@ -216,15 +192,14 @@ fn scalar_count(op: &OpSpec) -> Result<usize, DeviceError> {
     }
 }
 
-/// Matches the module's bindings to the operands, and gives the words in its block of scalars.
-fn check_bindings(
-    module: &Module,
-    uses: &FunctionInfo,
-    tensors: &[Tensor],
-    scalars: usize,
-) -> Result<usize, DeviceError> {
-    let mut words = scalars;
-    for global in used_globals(module, uses) {
+fn declares_binding(shader: &Shader<'_>, position: usize) -> bool {
+    let mut bindings = shader.declared.iter().filter_map(|(_, binding)| *binding);
+    bindings.any(|at| at.group == 0 && at.binding as usize == position)
+}
+
+/// Matches the kernel's bindings to the operands.
+fn check_bindings(shader: &Shader<'_>, tensors: &[Tensor]) -> Result<(), DeviceError> {
+    for (_, global) in shader.used_globals() {
         let Some(at) = &global.binding else { continue };
         let name = global.name.as_deref().unwrap_or("_");
         let place = format!("`{name}` at @group({}) @binding({})", at.group, at.binding);
@@ -233,35 +208,65 @@ fn check_bindings(
         }
         let position = at.binding as usize;
         if let Some(tensor) = tensors.get(position) {
-            check_tensor(module, global, tensor)
+            check_tensor(&shader.module, global, tensor)
                 .or_else(|why| invalid(format!("{place} {why}")))?;
-        } else if position == tensors.len() && global.space == AddressSpace::Uniform {
-            let filled = filled_bytes(module, global);
-            if filled != 4 * scalars as u64 {
-                return invalid(format!(
-                    "{place} holds {filled} bytes, but {scalars} scalars of 4 bytes were given"
-                ));
-            }
-            words = least_size(module, global).div_ceil(4) as usize;
-        } else {
+        } else if position > tensors.len() || global.space != AddressSpace::Uniform {
             let count = tensors.len();
             return invalid(format!("{place} has no operand: {count} tensors were given"));
         }
     }
+    match tensors.iter().enumerate().find(|(at, _)| !declares_binding(shader, *at)) {
+        Some((position, Tensor { name, .. })) => {
+            invalid(format!("{name} needs a storage buffer at @group(0) @binding({position})"))
+        }
+        None => Ok(()),
+    }
+}
 
-    let declared = |position: usize| {
-        let mut bindings = module.global_variables.iter().filter_map(|(_, global)| global.binding);
-        bindings.any(|at| at.group == 0 && at.binding as usize == position)
+/// Where the kernel reads its scalars, the words in that variable, and how many of them the
+/// dispatch's scalars fill.
+fn parameters(
+    shader: &Shader<'_>,
+    tensors: usize,
+    scalars: usize,
+    target: &Target,
+) -> Result<(ParamSpace, usize, usize), DeviceError> {
+    let variable = match shader.parameter_variables().collect::<Vec<_>>()[..] {
+        [only] => only,
+        [] => {
+            let has_immediate = shader.declared.iter().any(|it| it.0 == AddressSpace::Immediate);
+            if scalars > 0 && !has_immediate && !declares_binding(shader, tensors) {
+                return invalid(format!(
+                    "the scalars need a uniform at @group(0) @binding({tensors}), or a `var<immediate>`"
+                ));
+            }
+            return Ok((ParamSpace::None, 0, 0));
+        }
+        _ => {
+            return invalid(
+                "the scalars fill one `var<uniform>` or one `var<immediate>`, not both",
+            );
+        }
     };
-    if let Some((position, tensor)) = tensors.iter().enumerate().find(|(at, _)| !declared(*at)) {
-        let name = &tensor.name;
-        return invalid(format!("{name} needs a storage buffer at @group(0) @binding({position})"));
+    let (global, layout) =
+        (&shader.module.global_variables[variable], shader.parameters(variable)?);
+    let (name, bytes) = (&layout.name, least_size(&shader.module, global));
+    if layout.words != scalars {
+        let filled = 4 * layout.words;
+        return invalid(format!("`{name}` holds {filled} bytes, but {scalars} scalars were given"));
     }
-    if scalars > 0 && !declared(tensors.len()) {
-        let position = tensors.len();
-        return invalid(format!("the scalars need a uniform at @group(0) @binding({position})"));
-    }
-    Ok(words)
+    let space = match global.space {
+        AddressSpace::Immediate if bytes > target.immediate_bytes.into() => {
+            return invalid(format!(
+                "`{name}` holds {bytes} bytes; the device allows {} of `var<immediate>`: \
+                 make it a `var<uniform>`",
+                target.immediate_bytes
+            ));
+        }
+        AddressSpace::Immediate => ParamSpace::Immediate,
+        _ => ParamSpace::Uniform,
+    };
+    Ok((space, bytes.div_ceil(4) as usize, scalars))
 }
 
 fn check_tensor(module: &Module, global: &GlobalVariable, tensor: &Tensor) -> Result<(), String> {
@@ -301,17 +306,6 @@ fn element_type(module: &Module, ty: naga::Handle<naga::Type>) -> Option<DType> 
             _ => None,
         },
         _ => None,
-    }
-}
-
-/// A variable's size without the padding that ends a struct.
-fn filled_bytes(module: &Module, global: &GlobalVariable) -> u64 {
-    match &module.types[global.ty].inner {
-        TypeInner::Struct { members, .. } => members.last().map_or(0, |last| {
-            let size = module.types[last.ty].inner.try_size(module.to_ctx()).unwrap_or(u32::MAX);
-            u64::from(last.offset) + u64::from(size)
-        }),
-        _ => least_size(module, global),
     }
 }
 

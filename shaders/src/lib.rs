@@ -20,4 +20,4 @@ pub use launch::{Binding, Launch, LaunchList, ParamSpace, Resource, ScalarParam,
 pub use planner::plan;
 #[doc(hidden)]
 pub use samples::samples;
-pub use target::{Costs, Target};
+pub use target::{CompilerLimits, Costs, Target};

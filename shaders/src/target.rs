@@ -1,6 +1,7 @@
 //! What a device can do, as far as the planner cares.
 
 use registry_core::{DType, DeviceError};
+use registry_wgsl::Capabilities;
 
 use crate::codegen::THREADS;
 
@@ -35,6 +36,10 @@ pub struct Target {
     pub f64: bool,
     /// Whether shaders may use `i64` and `u64`.
     pub i64: bool,
+    /// What users' kernels may use beyond what the fields above say, such as atomics on floats.
+    pub other_capabilities: Capabilities,
+    /// Where the driver's compiler gives out.
+    pub compiler: CompilerLimits,
     /// Whether the compiler keeps to IEEE 754: it never reorders or contracts arithmetic or assumes
     /// away NaN, `fma` is fused, and packing to `f16` rounds to nearest even. WGSL promises none of that.
     pub strict_floats: bool,
@@ -43,6 +48,40 @@ pub struct Target {
     pub max_work: u64,
     /// The figures by which `matmul` chooses its tiles.
     pub costs: Costs,
+}
+
+/// Limits of a driver's compiler that its API doesn't report, and that it doesn't enforce with an
+/// error. They apply to users' kernels, with every call inlined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CompilerLimits {
+    /// Whether it ends an invocation's loops once they have made some number of trips.
+    pub cuts_loops_short: bool,
+    /// How deeply branches may nest, and how deeply loops may.
+    pub nesting: usize,
+    /// The most operations that it compiles in a reasonable time.
+    pub operations: u64,
+    /// The most bytes of function and private variables.
+    pub local_bytes: u64,
+}
+
+impl CompilerLimits {
+    /// No limits but those of the front end.
+    pub const NONE: Self = Self {
+        cuts_loops_short: false,
+        nesting: usize::MAX,
+        operations: u64::MAX,
+        local_bytes: u64::MAX,
+    };
+
+    /// Mesa's software driver. It runs a branch that lies more than 80 deep whatever its condition,
+    /// and the code that is added around a kernel's own takes a few of those levels. It keeps the
+    /// variables of up to 16 invocations on the stack of one thread.
+    pub const LLVMPIPE: Self = Self {
+        cuts_loops_short: true,
+        nesting: 7200,
+        operations: 100_000_000,
+        local_bytes: 256 << 20,
+    };
 }
 
 /// What things cost on one compute unit.
@@ -85,6 +124,8 @@ impl Target {
         f16: false,
         f64: false,
         i64: false,
+        other_capabilities: Capabilities::empty(),
+        compiler: CompilerLimits::NONE,
         strict_floats: false,
         // A slow integrated GPU does this in a fifth of a second.
         max_work: 1 << 33,
@@ -109,6 +150,12 @@ impl Target {
             f16: true,
             f64: true,
             i64: true,
+            other_capabilities: Capabilities::SHADER_FLOAT32_ATOMIC
+                .union(Capabilities::SHADER_INT64_ATOMIC_MIN_MAX)
+                .union(Capabilities::SHADER_INT64_ATOMIC_ALL_OPS)
+                .union(Capabilities::MEMORY_DECORATION_COHERENT)
+                .union(Capabilities::MEMORY_DECORATION_VOLATILE),
+            compiler: CompilerLimits::NONE,
             strict_floats: true,
             max_work: u64::MAX,
             costs: Costs::HOPPER,
@@ -119,6 +166,18 @@ impl Target {
     /// feature.
     pub fn dtypes(&self) -> Vec<DType> {
         DType::ALL.iter().copied().filter(|&dtype| self.has(dtype)).collect()
+    }
+
+    /// All that a user's kernel may use.
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        let mut allowed = self.other_capabilities;
+        allowed.set(Capabilities::SHADER_FLOAT16, self.f16);
+        allowed.set(Capabilities::FLOAT64, self.f64);
+        allowed.set(Capabilities::SHADER_INT64, self.i64);
+        allowed.set(Capabilities::IMMEDIATES, self.immediate_bytes > 0);
+        let subgroups = Capabilities::SUBGROUP | Capabilities::SUBGROUP_BARRIER;
+        allowed.set(subgroups, self.subgroup_sizes.is_some());
+        allowed
     }
 
     pub(crate) fn has(&self, dtype: DType) -> bool {

@@ -198,7 +198,9 @@ impl Device for Flawed {
                 self.cpu.read(&buffer.inner, spoiled.start, &mut bytes)?;
             }
             let (inputs, outputs) = (inner(each.inputs()), inner(each.outputs()));
-            self.cpu.submit(&[Dispatch::new(each.kernel(), &inputs, &outputs, each.scalars())])?;
+            // SAFETY: it is the host's dispatch, on the buffers inside the host's.
+            let inner = unsafe { Dispatch::new(each.kernel(), &inputs, &outputs, each.scalars()) };
+            self.cpu.submit(&[inner])?;
             self.cpu.write(&buffer.inner, spoiled.start, &bytes)?;
         }
         Ok(())

@@ -119,12 +119,10 @@ impl Device for Fragile {
     fn submit(&self, dispatches: &[Dispatch<'_, Self>]) -> Result<()> {
         dispatches.iter().try_for_each(|each| match each.kernel() {
             Kernel::Own(op) => self.misbehave(op),
-            Kernel::Sound(kernel) => self.cpu.submit(&[Dispatch::new(
-                kernel,
-                each.inputs(),
-                each.outputs(),
-                each.scalars(),
-            )]),
+            // SAFETY: it is the host's dispatch, of the kernel inside the host's.
+            Kernel::Sound(kernel) => self.cpu.submit(&[unsafe {
+                Dispatch::new(kernel, each.inputs(), each.outputs(), each.scalars())
+            }]),
         })
     }
 

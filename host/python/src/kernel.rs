@@ -1,9 +1,9 @@
 //! `CustomKernel`.
 
-use pyo3::exceptions::{PyOverflowError, PyTypeError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use registry_host::{self as host, DType};
+use registry_host as host;
 
 use crate::device::Device;
 use crate::error::{self, OrRaise};
@@ -103,23 +103,18 @@ fn with_output(kernel: host::CustomKernel, output: &Object<'_>) -> PyResult<host
     Ok(kernel.output(values::dtype(&dtype)?, shape))
 }
 
-/// A NumPy scalar keeps its dtype. Python's floats are `f32`, and its integers have 32 bits.
+/// The number is passed on exactly, and takes its type from the kernel's declaration.
 fn with_scalar(kernel: host::CustomKernel, scalar: &Object<'_>) -> PyResult<host::CustomKernel> {
-    let dtype = scalar.getattr_opt("dtype")?.map(|dtype| values::dtype(&dtype)).transpose()?;
-    Ok(match (Number::of(scalar)?, dtype) {
-        (Some(Number::Float(value)), None | Some(DType::F32)) => kernel.scalar(value as f32),
-        (Some(Number::Float(value)), Some(DType::F64)) => kernel.scalar(value),
-        (Some(Number::Int(value)), Some(DType::I64)) => kernel.scalar(value),
-        (Some(Number::Int(value)), None | Some(DType::I32 | DType::U32)) => {
-            let bits = u32::try_from(value).or(i32::try_from(value).map(i32::cast_unsigned));
-            let too_wide = |_| PyOverflowError::new_err(format!("{value} doesn't fit 32 bits"));
-            kernel.scalar(bits.map_err(too_wide)?)
-        }
-        _ => {
-            let kinds = "a float or an integer of 32 or 64 bits";
-            return Err(PyTypeError::new_err(format!("a scalar is {kinds}, not {scalar:?}")));
-        }
-    })
+    // `Number` has no room for the upper half of a `u64`.
+    if let Ok(value) = scalar.extract::<u64>() {
+        return Ok(kernel.scalar(value));
+    }
+    match Number::of(scalar)? {
+        Some(Number::Bool(value)) => Ok(kernel.scalar(value)),
+        Some(Number::Int(value)) => Ok(kernel.scalar(value)),
+        Some(Number::Float(value)) => Ok(kernel.scalar(value)),
+        None => Err(PyTypeError::new_err(format!("a scalar is a number, not {scalar:?}"))),
+    }
 }
 
 fn grid(name: &str, counts: &Object<'_>) -> PyResult<[u32; 3]> {

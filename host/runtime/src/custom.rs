@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use registry_core::{DType, Faults, OperandSpec};
+use registry_core::{Attr, DType, DeviceError, Faults, OperandSpec};
 use registry_ir::{Kernel, Module, Named, Op, Type, Value, Values};
 
 use crate::attrs::{AttrValue, Attrs};
 use crate::device::{Device, Key, Request};
-use crate::tensor::{Element, Tensor};
+use crate::scalars::{self, Arguments, KernelScalar};
+use crate::tensor::Tensor;
 use crate::{Error, Result};
 
 const WGSL: &str = "wgsl";
@@ -17,7 +18,8 @@ const STABLEHLO: &str = "stablehlo";
 /// A kernel's source, and how to launch it. It also works inside a [`Graph`](crate::Graph).
 ///
 /// One WGSL source runs on wgpu and on cuda. Its storage bindings in group 0 are the inputs and
-/// then the outputs, and its scalars fill a `var<uniform>` at the binding after those.
+/// then the outputs, and its scalars fill a `var<uniform>` at the binding after those, or a
+/// `var<immediate>`.
 ///
 /// ```no_run
 /// # use registry_host::{CustomKernel, DType};
@@ -47,8 +49,7 @@ pub struct CustomKernel {
     attrs: Attrs,
     outputs: Vec<(DType, Vec<usize>)>,
     zeroed: bool,
-    /// The bits and the size of each.
-    scalars: Vec<(u64, usize)>,
+    scalars: Vec<KernelScalar>,
 }
 
 impl CustomKernel {
@@ -93,12 +94,14 @@ impl CustomKernel {
 
     /// A backend's own op with a binary attachment, such as a vendor's precompiled model. The
     /// backend says what the outputs are. Without an attachment, [`Device::run`] is enough.
+    ///
+    /// The name has a dot, as `acme.fft` does, or is among the `own_ops` of the device's entry.
     pub fn with_attachment(op: &str, attrs: Attrs, attachment: &[u8]) -> Result<Self> {
         Ok(Self { source: Some(attachment.into()), ..Self::backend_op(op, attrs)? })
     }
 
     pub(crate) fn backend_op(op: &str, attrs: Attrs) -> Result<Self> {
-        // Backends trust the host to have checked the operands of these.
+        // These mean what the host says that they mean, even if a backend lists them as its own.
         let reserved =
             [WGSL, PTX, STABLEHLO, "reduce", "update"].contains(&op) || Op::find(op).is_some();
         if reserved {
@@ -133,13 +136,15 @@ impl CustomKernel {
         self
     }
 
-    /// Adds a scalar argument. WGSL takes `f32`, `i32` and `u32`; PTX also `f64` and `i64`.
-    pub fn scalar<T: Element>(mut self, value: T) -> Self {
-        let bits = match *bytemuck::bytes_of(&value) {
-            [a, b, c, d] => u32::from_ne_bytes([a, b, c, d]).into(),
-            ref other => other.try_into().map_or(0, u64::from_ne_bytes),
-        };
-        self.scalars.push((bits, T::DTYPE.size()));
+    /// Adds a scalar argument, which takes the type that the kernel declares for it.
+    ///
+    /// It is rounded to the nearest value of a float type. [`run`](Self::run) refuses a number that
+    /// would round to infinity or to zero, and one that an integer type can't hold exactly.
+    ///
+    /// For WGSL, give one number for each scalar in the variable, in the order of their declarations:
+    /// three for a `vec3`, and a matrix column by column. Padding is filled in.
+    pub fn scalar<T: Into<KernelScalar>>(mut self, value: T) -> Self {
+        self.scalars.push(value.into());
         self
     }
 
@@ -188,16 +193,34 @@ impl CustomKernel {
         }
     }
 
-    /// The attributes of a WGSL or PTX launch, with the defaults filled in.
-    fn launch_attrs(&self, device: &Device) -> Result<Attrs> {
-        let sizes: Vec<usize> = self.scalars.iter().map(|scalar| scalar.1).collect();
-        let allowed: &[usize] = if self.name == PTX { &[4, 8] } else { &[4] };
-        if let Some(size) = sizes.iter().find(|size| !allowed.contains(size)) {
-            return Err(Error::dtype(
-                &self.name,
-                format!("it can't take a scalar of {size} bytes"),
-            ));
+    /// A backend trusts the host to have checked any op whose name has no dot, and a kernel language
+    /// that it adds may be as unsafe as PTX. So such a name is sent only if the backend lists it.
+    fn check_name(&self, device: &Device) -> Result<()> {
+        let own = &device.entry().own_ops;
+        if self.runs_on().is_some() || self.name.contains('.') || own.contains(&self.name) {
+            return Ok(());
         }
+        Err(Error::unknown_op(&self.name, own))
+    }
+
+    /// The scalars as the backend takes them, for a launch on this many inputs.
+    fn arguments(&self, inputs: usize) -> Result<Arguments, DeviceError> {
+        let entry = self.attrs.resolve(0).find(|(name, _)| *name == "entry");
+        let entry = match &entry {
+            Some((_, Attr::Text(entry))) => Some(entry.as_str()),
+            _ => None,
+        };
+        match (self.name.as_str(), &self.source) {
+            (WGSL, Some(source)) => scalars::for_wgsl(source, entry, &self.scalars),
+            (PTX, Some(source)) => {
+                scalars::for_ptx(source, entry, inputs + self.outputs.len(), &self.scalars)
+            }
+            _ => Ok(scalars::as_given(&self.scalars)),
+        }
+    }
+
+    /// The attributes of a WGSL or PTX launch with scalars of these sizes, and the defaults filled in.
+    fn launch_attrs(&self, device: &Device, sizes: Vec<usize>) -> Result<Attrs> {
         let has = |name: &str| self.attrs.0.iter().any(|(known, _)| known == name);
         let attrs = self.attrs.clone();
         if self.name == PTX {
@@ -229,20 +252,25 @@ impl Request for CustomKernel {
             key.word(*dtype as u64);
             key.list(shape.iter().map(|&extent| extent as u64));
         }
-        key.list(self.scalars.iter().map(|scalar| scalar.0));
-        key.list(self.scalars.iter().map(|scalar| scalar.1 as u64));
+        key.word(self.scalars.len() as u64);
+        self.scalars.iter().flat_map(|scalar| scalar.key()).for_each(|word| key.word(word));
     }
 
     fn add_to(&self, device: &Device, module: &mut Module, operands: &[Value]) -> Result<Values> {
+        self.check_name(device)?;
         let inputs = operands.iter().map(|&operand| module.type_of(operand));
         if let Some(empty) = inputs.clone().find(|input| input.is_empty()) {
             let problem = format!("it can't take the empty tensor {:?}", empty.shape);
             return Err(Error::shape(&self.name, problem));
         }
         let given = operands.len() - self.attrs.tensors().count();
-        let scalars = self.scalars.iter().map(|scalar| scalar.0).collect();
         let launched = matches!(self.name.as_str(), WGSL | PTX);
-        let attrs = if launched { self.launch_attrs(device)? } else { self.attrs.clone() };
+        if launched && self.outputs.is_empty() {
+            return Err(Error::argument(&self.name, "it has no output"));
+        }
+        let Arguments { bits: scalars, sizes } =
+            self.arguments(operands.len()).map_err(|error| device.error(error))?;
+        let attrs = if launched { self.launch_attrs(device, sizes)? } else { self.attrs.clone() };
         let named = Named {
             name: self.name.clone(),
             attrs: attrs.resolve(given).map(|(name, value)| (name.to_owned(), value)).collect(),

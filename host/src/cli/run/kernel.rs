@@ -1,9 +1,12 @@
 //! A custom kernel's file and its `--attr` settings.
 
+use std::num::FpCategory;
 use std::path::Path;
 
+use registry_core::expr::cast;
+
 use super::literal::Literal;
-use crate::{CustomKernel, DType, Error, Result, Tensor};
+use crate::{CustomKernel, DType, Error, KernelScalar, Result, Tensor};
 
 const KEYS: &str =
     "entry, output, scalar, workgroups, invocations, workgroup_size and shared_bytes";
@@ -51,8 +54,7 @@ pub(super) fn from_file(
             "invocations" => kernel.invocations(grid()?),
             "workgroup_size" => kernel.workgroup_size(grid()?),
             "shared_bytes" => kernel.shared_bytes(value.parse().map_err(|_| wrong("a count"))?),
-            "scalar" => with_scalar(kernel, &Literal::parse(value)?)
-                .ok_or_else(|| wrong("one number of 4 or 8 bytes"))?,
+            "scalar" => kernel.scalar(scalar(value)?.ok_or_else(|| wrong("one number"))?),
             "output" => {
                 let (dtype, shape) =
                     output(value).ok_or_else(|| wrong("a dtype and a shape, such as f32:4,8"))?;
@@ -86,12 +88,28 @@ fn output(text: &str) -> Option<(DType, Vec<usize>)> {
     Some((DType::from_name(dtype)?, shape.collect::<Option<_>>()?))
 }
 
-/// A kernel sees only a scalar's bits and size.
-fn with_scalar(kernel: CustomKernel, literal: &Literal) -> Option<CustomKernel> {
-    let bits = literal.bits(literal.dtype).ok()?.pop().filter(|_| literal.shape.is_empty())?;
-    match literal.dtype.size() {
-        4 => Some(kernel.scalar(bits as u32)),
-        8 => Some(kernel.scalar(bits as i64)),
-        _ => None,
+/// A number keeps all its digits until the kernel's declaration gives it a type. One that names its
+/// dtype, as `f16:0.1` does, is first a value of that.
+fn scalar(text: &str) -> Result<Option<KernelScalar>> {
+    let plain = text.trim();
+    let integer = plain.parse::<i64>().map(Into::into).or(plain.parse::<u64>().map(Into::into));
+    // Parsing turns a number that no float holds into infinity or zero.
+    let is_exact = |value: &f64| match value.classify() {
+        FpCategory::Infinite => !plain.contains(|it: char| it.is_ascii_digit()),
+        FpCategory::Zero => {
+            !plain.split(['e', 'E']).take(1).any(|it| it.contains(|it| ('1'..='9').contains(&it)))
+        }
+        _ => true,
+    };
+    match (integer, plain.parse::<f64>()) {
+        (Ok(integer), _) => return Ok(Some(integer)),
+        (_, Ok(float)) => return Ok(is_exact(&float).then(|| float.into())),
+        _ => {}
     }
+    let literal = Literal::parse(text)?;
+    let bits = literal.bits(literal.dtype)?.pop().filter(|_| literal.shape.is_empty());
+    Ok(bits.map(|bits| match literal.dtype {
+        dtype if dtype.is_float() => f64::from_bits(cast(dtype, DType::F64, bits)).into(),
+        dtype => cast(dtype, DType::I64, bits).cast_signed().into(),
+    }))
 }

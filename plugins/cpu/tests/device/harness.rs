@@ -144,7 +144,8 @@ pub fn run(
         specs.map(|(it, buffer)| Operand::new(buffer, it.offset, &it.shape, &it.strides)).collect();
     let (reads, writes) = operands.split_at(inputs.len());
     let kernel = device.prepare(&op).unwrap().kernel;
-    device.submit(&[Dispatch::new(&kernel, reads, writes, scalars)]).unwrap();
+    // SAFETY: the buffers and views were made from the op spec.
+    device.submit(&[unsafe { Dispatch::new(&kernel, reads, writes, scalars) }]).unwrap();
 
     let fault = device.wait(None).err();
     let mut bytes = vec![0; (len + GUARDS) * size];

@@ -10,7 +10,7 @@ use registry_support::CompileCache;
 use registry_wgsl_ptx::{Arg, Options};
 
 use super::call::{Call, Param, Program};
-use super::raw_ptx::RawKernel;
+use super::raw_ptx::{self, RawKernel};
 use crate::driver::{Cuda, Function, Geometry, Gpu, JitError, Queue, code};
 use crate::tensor_core::TensorCores;
 
@@ -146,7 +146,7 @@ impl Compiler {
     fn users_ptx(&self, queue: &Arc<Queue>, op: &OpSpec) -> Result<Program, DeviceError> {
         let kernel = RawKernel::of(op, &self.target, self.max_shared_bytes)?;
         let function = self.raw(queue, &kernel)?;
-        let given: Vec<usize> = kernel.params.iter().map(Param::bytes).collect();
+        let given = raw_ptx::parameter_sizes(op, &kernel)?;
         // The driver tells the count only by refusing an index, which a sanitizer calls an error.
         // So our own kernels are never asked.
         if let Some(wanted) = function.parameter_sizes(&queue.enter()?)
@@ -179,8 +179,7 @@ pub fn empty_kernel(sm: u32) -> Result<(CString, CString), DeviceError> {
 }
 
 fn to_ptx(wgsl: &str, options: &Options<'_>) -> Result<registry_wgsl_ptx::Kernel, DeviceError> {
-    registry_wgsl_ptx::translate(wgsl, options)
-        .map_err(|error| DeviceError::Compile { line: error.line, log: error.message })
+    registry_wgsl_ptx::translate(wgsl, options).map_err(Into::into)
 }
 
 fn c_text(text: &[u8]) -> Result<CString, DeviceError> {

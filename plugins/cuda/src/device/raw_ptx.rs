@@ -56,15 +56,23 @@ impl RawKernel {
         let mut params: Vec<Param> =
             tensors.map(|resource| Param::Address { resource, offset: 0 }).collect();
         for (scalar, &size) in integers(op, "scalar_sizes")?.iter().enumerate() {
-            if size != 4 && size != 8 {
-                return Err(invalid(format!("has scalars of 4 or 8 bytes, not {size}")));
+            if !matches!(size, 1 | 2 | 4 | 8) {
+                return Err(invalid(format!("has scalars of 1, 2, 4 or 8 bytes, not {size}")));
             }
-            let words = size as usize / 4;
+            let words = (size as usize).div_ceil(4);
             let scalars = (0..words).map(|word| ScalarParam { scalar, high: word == 1, word });
             params.push(Param::Words { words: vec![0; words], scalars: scalars.collect() });
         }
         Ok(Self { ptx, entry, geometry: Geometry { grid, block, shared_bytes }, params })
     }
+}
+
+/// The bytes that `op` gives each parameter of its `kernel`. A narrow scalar is held in a whole word,
+/// of which the driver copies the start.
+pub fn parameter_sizes(op: &OpSpec, kernel: &RawKernel) -> Result<Vec<usize>, DeviceError> {
+    let scalars = integers(op, "scalar_sizes")?;
+    let pointers = kernel.params[..kernel.params.len() - scalars.len()].iter().map(Param::bytes);
+    Ok(pointers.chain(scalars.iter().map(|&size| size as usize)).collect())
 }
 
 fn integers<'a>(op: &'a OpSpec, name: &str) -> Result<&'a [i64], DeviceError> {

@@ -42,7 +42,7 @@ impl WgpuDevice {
     pub(super) fn compile_op(&self, op: &OpSpec) -> Result<Compiled, DeviceError> {
         let (plan, author) = if op.name == "wgsl" {
             let custom = registry_shaders::plan_custom(op, &self.target)?;
-            (custom.plan, Author::User { entry: custom.entry })
+            (custom.plan, Author::User { entry: custom.entry, fault_binding: custom.fault_binding })
         } else {
             (registry_shaders::plan(op, &self.target)?, Author::Planner)
         };

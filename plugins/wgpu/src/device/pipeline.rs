@@ -1,11 +1,15 @@
 //! Compiles sources into pipelines, and keeps the recent ones.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use registry_core::DeviceError;
 use registry_shaders::{Launch, ParamSpace, Source};
 use registry_support::CompileCache;
+use registry_wgsl::{Capabilities, with_module, with_shader};
+use wgpu::ShaderRuntimeChecks;
+use wgpu::wgc::pipeline::{ShaderModuleDescriptor, ShaderModuleSource};
 
 use super::gpu::Gpu;
 
@@ -16,7 +20,7 @@ const CACHED_LAYOUTS: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Author {
     Planner,
-    User { entry: String },
+    User { entry: String, fault_binding: Option<u32> },
 }
 
 pub struct Pipeline {
@@ -64,7 +68,7 @@ impl Pipelines {
         self.pipelines.get_or_compile(&key, || {
             log::debug!("compiling {}", launch.source.label);
             let layout = self.layout(gpu, launch)?;
-            let raw = create(gpu, |device| compile(device, launch, author, &layout))?;
+            let raw = compile(gpu, launch, author, &layout)?;
             self.compiled.fetch_add(1, Ordering::Relaxed);
             Ok(Arc::new(Pipeline { raw, layout }))
         })
@@ -122,27 +126,53 @@ fn param_bytes(launch: &Launch, space: ParamSpace) -> u32 {
     if launch.source.params == space { 4 * launch.params.len() as u32 } else { 0 }
 }
 
+/// wgpu never sees the text. It gets the front end's module, and runs on the front end's stack, as
+/// does the driver's compiler.
 fn compile(
+    gpu: &Gpu,
+    launch: &Launch,
+    author: &Author,
+    layout: &Layout,
+) -> Result<wgpu::ComputePipeline, DeviceError> {
+    let core = gpu.device.as_core().ok_or_else(|| gpu.lose("not a native device"))?;
+    let compile = |module, entry, runtime_checks| {
+        create(gpu, |device| {
+            let label = Some(launch.source.label.as_str().into());
+            let descriptor = ShaderModuleDescriptor { label, runtime_checks };
+            let source = ShaderModuleSource::Naga(Cow::Owned(module));
+            let module =
+                wgpu::ShaderModule::from_core(core.create_shader_module(&descriptor, source));
+            create_pipeline(device, &module, entry, launch, author, layout)
+        })
+    };
+    let wgsl = &launch.source.wgsl;
+    let compiled = match author {
+        // The planner's kernels stay within their bindings, and their loops end. Division by zero
+        // keeps its WGSL meaning, since divisors may be the caller's data.
+        Author::Planner => {
+            let checks =
+                ShaderRuntimeChecks { int_div_checks: true, ..ShaderRuntimeChecks::unchecked() };
+            with_module(wgsl, |module| compile(module, "main", checks))
+        }
+        // Planning has checked it against the device's capabilities.
+        Author::User { entry, fault_binding } => {
+            with_shader(wgsl, Some(entry), Capabilities::all(), |shader| {
+                compile(shader.into_portable(*fault_binding), entry, ShaderRuntimeChecks::checked())
+            })
+        }
+    };
+    compiled?
+}
+
+fn create_pipeline(
     device: &wgpu::Device,
+    module: &wgpu::ShaderModule,
+    entry: &str,
     launch: &Launch,
     author: &Author,
     layout: &Layout,
 ) -> wgpu::ComputePipeline {
     let label = Some(launch.source.label.as_str());
-    let source = wgpu::ShaderSource::Wgsl(launch.source.wgsl.as_str().into());
-    let descriptor = wgpu::ShaderModuleDescriptor { label, source };
-    let (module, entry) = match author {
-        Author::User { entry } => (device.create_shader_module(descriptor), entry.as_str()),
-        Author::Planner => {
-            // Division by zero keeps its WGSL meaning, since divisors may be the caller's data.
-            let checks = wgpu::ShaderRuntimeChecks {
-                int_div_checks: true,
-                ..wgpu::ShaderRuntimeChecks::unchecked()
-            };
-            // SAFETY: the planner's kernels stay within their bindings, and their loops end.
-            (unsafe { device.create_shader_module_trusted(descriptor, checks) }, "main")
-        }
-    };
     let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
         label,
         bind_group_layouts: &[Some(&layout.raw)],
@@ -151,7 +181,7 @@ fn compile(
     device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label,
         layout: Some(&layout),
-        module: &module,
+        module,
         entry_point: Some(entry),
         compilation_options: wgpu::PipelineCompilationOptions {
             constants: &[],

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use registry_core::Reason;
 use registry_core::json::{Map, Value};
-use registry_shaders::Target;
+use registry_shaders::{CompilerLimits, Target};
+use registry_wgsl::Capabilities;
 use wgpu::Features;
 
 /// What kernels use where the adapter has it.
@@ -14,6 +15,11 @@ pub const FEATURES: Features = Features::IMMEDIATES
     .union(Features::SHADER_F16)
     .union(Features::SHADER_F64)
     .union(Features::SHADER_INT64)
+    .union(Features::SHADER_FLOAT32_ATOMIC)
+    .union(Features::SHADER_INT64_ATOMIC_MIN_MAX)
+    .union(Features::SHADER_INT64_ATOMIC_ALL_OPS)
+    .union(Features::MEMORY_DECORATION_COHERENT)
+    .union(Features::MEMORY_DECORATION_VOLATILE)
     .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
 
 /// Whether an adapter's list has the product that [`Target::cooperative_f16`] promises.
@@ -46,6 +52,19 @@ pub fn target(limits: &wgpu::Limits, features: Features, info: &wgpu::AdapterInf
     target.f16 = features.contains(Features::SHADER_F16);
     target.f64 = features.contains(Features::SHADER_F64);
     target.i64 = features.contains(Features::SHADER_INT64);
+    let others = [
+        (Features::SHADER_FLOAT32_ATOMIC, Capabilities::SHADER_FLOAT32_ATOMIC),
+        (Features::SHADER_INT64_ATOMIC_MIN_MAX, Capabilities::SHADER_INT64_ATOMIC_MIN_MAX),
+        (Features::SHADER_INT64_ATOMIC_ALL_OPS, Capabilities::SHADER_INT64_ATOMIC_MIN_MAX),
+        (Features::SHADER_INT64_ATOMIC_ALL_OPS, Capabilities::SHADER_INT64_ATOMIC_ALL_OPS),
+        (Features::MEMORY_DECORATION_COHERENT, Capabilities::MEMORY_DECORATION_COHERENT),
+        (Features::MEMORY_DECORATION_VOLATILE, Capabilities::MEMORY_DECORATION_VOLATILE),
+    ];
+    let present = others.into_iter().filter(|(feature, _)| features.contains(*feature));
+    target.other_capabilities = present.map(|(_, capability)| capability).collect();
+    if info.driver == "llvmpipe" || info.name.starts_with("llvmpipe") {
+        target.compiler = CompilerLimits::LLVMPIPE;
+    }
     target
 }
 

@@ -67,7 +67,7 @@ fn a_bad_ptx_op_is_refused_with_its_fault() {
         ("workgroups", Attr::Ints(vec![-1]), "workgroups"),
         ("workgroup_size", Attr::Ints(vec![64, 32, 1]), "not 2048"),
         ("shared_bytes", Attr::Int(1 << 20), "232448"),
-        ("scalar_sizes", Attr::Ints(vec![4, 2]), "4 or 8"),
+        ("scalar_sizes", Attr::Ints(vec![4, 3]), "4 or 8"),
         ("scalar_sizes", Attr::Ints(vec![4]), "[8, 8, 4, 8]"),
     ] {
         let error = device.prepare(&ptx_op().with(name, value)).err().unwrap();

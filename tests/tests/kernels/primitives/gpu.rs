@@ -55,9 +55,9 @@ impl Gpu {
             })
             .collect();
         let kernel = device.prepare(op).unwrap_or_else(|error| panic!("{error}: {op:?}")).kernel;
-        device
-            .submit(&[Dispatch::new(&kernel, &operands, &[view(&output, spec)], scalars)])
-            .unwrap();
+        let outputs = [view(&output, spec)];
+        // SAFETY: the buffers and views were made from the op spec.
+        device.submit(&[unsafe { Dispatch::new(&kernel, &operands, &outputs, scalars) }]).unwrap();
         let faults = match device.wait(None) {
             Err(DeviceError::Fault(faults)) => faults.0,
             other => other.map(|_| 0).unwrap(),

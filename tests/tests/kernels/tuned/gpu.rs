@@ -57,7 +57,9 @@ impl Gpu {
         let buffers: Vec<_> = inputs.iter().map(|input| upload(input)).collect();
         let operands: Vec<_> = buffers.iter().zip(&op.inputs).map(view).collect();
         let output = upload(&Array::of(dtype, &[spec.buffer_len], Layout::Dense, |_| GUARD));
-        device.submit(&[Dispatch::new(&kernel, &operands, &[view((&output, &spec))], &[])])?;
+        let outputs = [view((&output, &spec))];
+        // SAFETY: the buffers and views were made from the op spec.
+        device.submit(&[unsafe { Dispatch::new(&kernel, &operands, &outputs, &[]) }])?;
         let mut bytes = vec![0; spec.buffer_len * dtype.size()];
         device.read(&output, 0, &mut bytes)?;
 

@@ -20,8 +20,8 @@ use std::rc::Rc;
 
 use naga::valid::FunctionInfo;
 use naga::{Block, Constant, Expression, Function, GlobalVariable, Handle, Module, Span};
+use registry_wgsl::Shader;
 
-use crate::front::Shader;
 use crate::ptx::{Code, FULL_WARP, Operand, Target};
 use crate::{Error, Kernel};
 use flow::{Join, State};
@@ -32,8 +32,6 @@ use variable::Declaration;
 
 /// The most work in one walk, in statements, expressions, scalars and instructions.
 const MAX_STEPS: usize = 2_000_000;
-/// The deepest nesting of blocks, through calls too.
-const MAX_DEPTH: usize = 1024;
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -89,7 +87,6 @@ struct Lowering<'a> {
 
     span: Span,
     steps: usize,
-    depth: usize,
 }
 
 /// Walks the entry point until it is known which variables can't be registers.
@@ -162,7 +159,6 @@ impl<'a> Lowering<'a> {
             clustered: false,
             span: Span::UNDEFINED,
             steps: 0,
-            depth: 0,
         }
     }
 

@@ -49,20 +49,3 @@ pub enum Arg {
         bytes: u32,
     },
 }
-
-/// Why a source can't be translated.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}{message}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
-#[non_exhaustive]
-pub struct Error {
-    /// The line at fault, counted from 1.
-    pub line: Option<u32>,
-    /// What is wrong, naming the construct.
-    pub message: String,
-}
-
-impl Error {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { line: None, message: message.into() }
-    }
-}

@@ -10,7 +10,8 @@ use crate::ptx::{Address, Operand, Space};
 
 /// A variable with more scalars than this is in memory, however it is used.
 const MAX_REGISTER_SCALARS: usize = 1024;
-const MAX_STACK_BYTES: u32 = 64 << 10;
+/// The front end's limit, and as much again for small variables and for copies of values.
+const MAX_STACK_BYTES: u32 = 2 * registry_wgsl::limits::LOCAL_BYTES as u32;
 pub const STACK: &str = "local_memory";
 
 /// A variable in the source. Every inlined copy of it lives in the same kind of place.

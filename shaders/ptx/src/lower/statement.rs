@@ -9,7 +9,7 @@ use super::flow::Exit;
 use super::loops::Loop;
 use super::pointer::Pointer;
 use super::variable::Declaration;
-use super::{Frame, Lowering, MAX_DEPTH, Result, Scalars, Value};
+use super::{Frame, Lowering, Result, Scalars, Value};
 use crate::ptx::{Op, Operand, Test};
 
 impl<'a> Lowering<'a> {
@@ -35,10 +35,6 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn statements(&mut self, block: &'a Block, range: Range<usize>) -> Result<()> {
-        if self.depth == MAX_DEPTH {
-            return Err(self.error(format!("blocks and calls nest more than {MAX_DEPTH} deep")));
-        }
-        self.depth += 1;
         for (statement, &span) in block.span_iter().take(range.end).skip(range.start) {
             if !self.reachable {
                 break;
@@ -47,7 +43,6 @@ impl<'a> Lowering<'a> {
             self.spend(1)?;
             self.statement(statement)?;
         }
-        self.depth -= 1;
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use super::{Lowering, Result};
 use crate::ptx::{Leaf, Operand, Ty};
 
 /// The most scalars that are loaded, stored or passed as one value.
-const MAX_VALUE_SCALARS: usize = 16_384;
+const MAX_VALUE_SCALARS: usize = registry_wgsl::limits::VALUE_SCALARS as usize;
 
 pub fn scalar_type(scalar: Scalar) -> Ty {
     match (scalar.kind, scalar.width) {

@@ -1,0 +1,96 @@
+//! Detects a driver that has cut a kernel's loops short.
+//!
+//! Mesa's software driver gives all the loops of an invocation one budget of trips. Once that is
+//! spent, every loop ends after its first trip and nothing is reported. Counting trips in the kernel
+//! would be wrong, since the driver unrolls some loops and shares the budget among SIMD lanes. So the
+//! kernel is followed by one more loop, whose length the compiler can't know. If that one ends early,
+//! the budget was spent:
+//!
+//! ```text
+//! original_entry_point(arguments);
+//! let wanted = arrayLength(&faults) + 3u;
+//! var trips = 0u;
+//! loop { trips += 1u; continuing { break if trips >= wanted; } }
+//! if trips != wanted { atomicOr(&faults[0], LOOP_LIMIT); }
+//! ```
+
+use naga::{AddressSpace, ArraySize, AtomicFunction, BinaryOperator, Block, Expression, Function};
+use naga::{GlobalVariable, Handle, Literal, LocalVariable, Module, ResourceBinding, Scalar, Span};
+use naga::{Statement, StorageAccess, Type, TypeInner};
+use registry_core::Faults;
+
+use super::evaluate;
+
+const NOWHERE: Span = Span::UNDEFINED;
+
+pub fn add(module: &mut Module, binding: u32) {
+    let flag = declare_flag(module, binding);
+    let word = Type { name: None, inner: TypeInner::Scalar(Scalar::U32) };
+    let word = module.types.insert(word, NOWHERE);
+    let mut entry = calling_the_original(module);
+    let trips = LocalVariable { name: None, ty: word, init: None };
+    let trips = entry.local_variables.append(trips, NOWHERE);
+
+    let Function { expressions, body, .. } = &mut entry;
+    let mut value = |block: &mut Block, expression| evaluate(expressions, block, expression);
+    let binary = |op, left, right| Expression::Binary { op, left, right };
+    let [one, three, fault] = [1, 3, Faults::LOOP_LIMIT.0]
+        .map(|number| value(body, Expression::Literal(Literal::U32(number))));
+    let flag = value(body, Expression::GlobalVariable(flag));
+    let pointer = value(body, Expression::LocalVariable(trips));
+    let length = value(body, Expression::ArrayLength(flag));
+    let wanted = value(body, binary(BinaryOperator::Add, length, three));
+
+    let (mut trip, mut continuing) = (Block::new(), Block::new());
+    let before = value(&mut trip, Expression::Load { pointer });
+    let after = value(&mut trip, binary(BinaryOperator::Add, before, one));
+    trip.push(Statement::Store { pointer, value: after }, NOWHERE);
+    let break_if =
+        Some(value(&mut continuing, binary(BinaryOperator::GreaterEqual, after, wanted)));
+    body.push(Statement::Loop { body: trip, continuing, break_if }, NOWHERE);
+
+    let made = value(body, Expression::Load { pointer });
+    let condition = value(body, binary(BinaryOperator::NotEqual, made, wanted));
+    let mut accept = Block::new();
+    let pointer = value(&mut accept, Expression::AccessIndex { base: flag, index: 0 });
+    let fun = AtomicFunction::InclusiveOr;
+    accept.push(Statement::Atomic { pointer, fun, value: fault, result: None }, NOWHERE);
+    body.push(Statement::If { condition, accept, reject: Block::new() }, NOWHERE);
+    body.push(Statement::Return { value: None }, NOWHERE);
+    module.entry_points[0].function = entry;
+}
+
+/// Declares `array<atomic<u32>>` at `binding`, and moves the bindings from there on out of its way.
+fn declare_flag(module: &mut Module, binding: u32) -> Handle<GlobalVariable> {
+    let bindings = module.global_variables.iter_mut().filter_map(|(_, it)| it.binding.as_mut());
+    bindings.filter(|at| at.binding >= binding).for_each(|at| at.binding += 1);
+    let mut declare = |inner| module.types.insert(Type { name: None, inner }, NOWHERE);
+    let base = declare(TypeInner::Atomic(Scalar::U32));
+    let flag = GlobalVariable {
+        name: None,
+        space: AddressSpace::Storage { access: StorageAccess::LOAD | StorageAccess::STORE },
+        binding: Some(ResourceBinding { group: 0, binding }),
+        ty: declare(TypeInner::Array { base, size: ArraySize::Dynamic, stride: 4 }),
+        init: None,
+        memory_decorations: naga::MemoryDecorations::empty(),
+    };
+    module.global_variables.append(flag, NOWHERE)
+}
+
+/// Makes the entry point an ordinary function, so that its `return`s lead to the check, and gives
+/// the start of a new entry point that calls it.
+fn calling_the_original(module: &mut Module) -> Function {
+    let mut original = std::mem::take(&mut module.entry_points[0].function);
+    let mut entry = Function {
+        name: original.name.take(),
+        arguments: original.arguments.clone(),
+        ..Function::default()
+    };
+    original.arguments.iter_mut().for_each(|argument| argument.binding = None);
+    let arguments = (0..entry.arguments.len() as u32)
+        .map(|at| entry.expressions.append(Expression::FunctionArgument(at), NOWHERE))
+        .collect();
+    let function = module.functions.append(original, NOWHERE);
+    entry.body.push(Statement::Call { function, arguments, result: None }, NOWHERE);
+    entry
+}
