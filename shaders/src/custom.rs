@@ -125,11 +125,12 @@ fn check_workgroup(shader: &Shader<'_>, target: &Target) -> Result<(), DeviceErr
 /// Refuses a kernel that the driver would miscompile, or crash or stall on.
 fn check_size(shader: &Shader<'_>, target: &Target) -> Result<(), DeviceError> {
     let (size, limits) = (&shader.size, &target.compiler);
-    let branches = "levels of branches, where each early `return` or `continue` adds one";
+    let branches = "levels of branches, counting one for each early `return` or `continue`";
     let measures = [
         (size.branch_depth as u64, limits.nesting as u64, branches),
         (size.loop_depth as u64, limits.nesting as u64, "levels of loops"),
         (size.operations, limits.operations, "operations"),
+        (size.accesses, limits.accesses, "accesses to buffers and workgroup memory"),
         (size.inlined_local_bytes, limits.local_bytes, "bytes of function and private variables"),
     ];
     match measures.into_iter().find(|(found, limit, _)| found > limit) {

@@ -60,6 +60,8 @@ pub struct CompilerLimits {
     pub nesting: usize,
     /// The most operations that it compiles in a reasonable time.
     pub operations: u64,
+    /// The most of those that access a storage buffer or workgroup memory.
+    pub accesses: u64,
     /// The most bytes of function and private variables.
     pub local_bytes: u64,
 }
@@ -70,17 +72,19 @@ impl CompilerLimits {
         cuts_loops_short: false,
         nesting: usize::MAX,
         operations: u64::MAX,
+        accesses: u64::MAX,
         local_bytes: u64::MAX,
     };
 
     /// Mesa's software driver. It runs a branch that lies more than 80 deep whatever its condition,
-    /// and the code that is added around a kernel's own takes a few of those levels. It keeps the
-    /// variables of up to 16 invocations on the stack of one thread.
+    /// and the code that is added around a kernel's own takes a few of those levels. Its time to
+    /// compile grows with the square of the accesses, and of the length of an indexed variable.
     pub const LLVMPIPE: Self = Self {
         cuts_loops_short: true,
-        nesting: 7200,
-        operations: 100_000_000,
-        local_bytes: 256 << 20,
+        nesting: 72,
+        operations: 100_000,
+        accesses: 2048,
+        local_bytes: 16 << 10,
     };
 }
 

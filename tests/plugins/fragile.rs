@@ -34,6 +34,7 @@ impl BackendFactory for Factory {
     fn discover(&self, _: &Driver) -> std::result::Result<Vec<BackendEntry>, Reason> {
         let mut entry = BackendEntry::ready(0, "Fragile", DeviceType::Other);
         (entry.dtypes, entry.execution) = (DType::ALL.to_vec(), Some(Execution::Full));
+        entry.own_ops = vec!["listed".into()];
         Ok(vec![entry])
     }
 
@@ -68,6 +69,8 @@ impl Fragile {
         match op.name.trim_start_matches("fragile.") {
             // SAFETY: none. No program has this address.
             "segfault" => unsafe { std::ptr::without_provenance_mut::<u8>(8).write_volatile(1) },
+            // Of these two names with no dot, the host sends only the one that the entry lists.
+            "listed" | "unlisted" => {}
             "abort" => std::process::abort(),
             "exit" => std::process::exit(0),
             "lose" => return Err(DeviceError::Lost("it fell off the bus".into())),
@@ -107,7 +110,7 @@ impl Device for Fragile {
     }
 
     fn prepare(&self, op: &OpSpec) -> Result<Prepared<Kernel>> {
-        if !op.name.starts_with("fragile.") {
+        if !op.name.starts_with("fragile.") && !op.name.ends_with("listed") {
             return Ok(Prepared::new(Kernel::Sound(self.cpu.prepare(op)?.kernel)));
         }
         if op.flag("early") {

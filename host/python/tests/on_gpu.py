@@ -1,5 +1,6 @@
 """Checks on a real NVIDIA GPU what no stand-in can: shared memory and stream order with PyTorch and
-CuPy, and forking. It needs those two and the package, and goes on after a failure.
+CuPy, their graph captures, WGSL that only a GPU runs, and forking. It needs those two, the package
+and the Vulkan loader, and goes on after a failure.
 
     python3 host/python/backend/wheel_backend.py target/release FOLDER
     PYTHONPATH=FOLDER python3 host/python/tests/on_gpu.py
@@ -22,6 +23,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy
@@ -132,6 +134,65 @@ def a_torch_tensor_goes_through_wgsl_and_back_with_no_copy() -> None:
     metrics = device.metrics()
     held = (metrics.pool_used or 0) + (metrics.pool_cached or 0) - used
     assert 4 * N <= held < 8 * N, f"{held} bytes are more than the output"
+
+
+@check
+def less_common_wgsl_runs_on_both_routes() -> None:
+    source = """
+    enable subgroups;
+    override width = 64;
+    struct P {{ scale: f32, shift: vec3i, wide: u64 }}
+    @group(0) @binding(0) var<storage> x: array<f32>;
+    @group(0) @binding(1) var<storage, read_write> total: atomic<f32>;
+    @group(0) @binding(2) var<storage, read_write> count: atomic<u64>;
+    {space} p: P;
+    fn add(to: ptr<function, f32>, value: f32) {{ *to += value; }}
+    @compute @workgroup_size(width)
+    fn main(@builtin(global_invocation_id) id: vec3u) {{
+        var v = array(0f, 0f);
+        for (var i = 0; i < 100000; i++) {{ add(&v[id.x % 2], x[i % 256]); }}
+        var branch = 0f;
+        {chain} {{ }}
+        atomicAdd(&total, (v[id.x % 2] - 1e5 + branch) * p.scale + f32(p.shift.z));
+        atomicAdd(&count, p.wide + u64(subgroupMax(1u)));
+    }}"""
+    chain = "".join(f"if id.x == {i} {{ branch = {i}; }} else " for i in range(300))
+    for route in device, rh.open("wgpu"):
+        for space in "@group(0) @binding(3) var<uniform>", "var<immediate>":
+            total, count = rh.CustomKernel.wgsl(source.format(space=space, chain=chain))(
+                route.full(256, 1.0),
+                outputs=[((), "f32"), ((), "i64")],
+                scalars=[10, 0, 0, -3.0, 2**40],
+                invocations=256,
+            )
+            assert (total.item(), count.item()) == (10 * sum(range(256)) - 768, 256 * (2**40 + 1))
+
+
+@check
+def a_ptx_scalar_takes_the_declared_type() -> None:
+    kernel = rh.CustomKernel.ptx(
+        """
+.version 7.0
+.target sm_70
+.address_size 64
+.visible .entry sum(.param .u64 out, .param .u8 a, .param .f64 b, .param .s16 c) {
+    .reg .u64 %o;
+    .reg .s32 %a, %c;
+    .reg .f64 %b, %sum;
+    ld.param.u64 %o, [out];
+    ld.param.u8 %a, [a];
+    ld.param.f64 %b, [b];
+    ld.param.s16 %c, [c];
+    add.s32 %a, %a, %c;
+    cvt.rn.f64.s32 %sum, %a;
+    add.f64 %sum, %sum, %b;
+    st.global.f64 [%o], %sum;
+    ret;
+}""",
+        entry="sum",
+    )
+    launch: dict[str, Any] = {"outputs": [((), "f64")], "workgroups": 1, "workgroup_size": 1}
+    assert kernel(device=device, scalars=[200.0, 10, -3], **launch).item() == 207
 
 
 @check
@@ -293,6 +354,95 @@ def an_export_is_not_reused_or_updated_under_its_consumer() -> None:
             same(seen[1], value)
         same(state[0], value + 1)
         same(scribbles[0], -1)
+
+
+def captured(during: Callable[[], object], mode: str = "global") -> None:
+    """Calls `during` in the middle of a capture, and checks that the graph then replays."""
+    x, graph = torch.ones(N, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode=mode):
+        doubled = x * 2
+        during()
+        # A drop is finished on a thread of ours.
+        time.sleep(0.1)
+        y = doubled + 1
+    x.fill_(3)
+    graph.replay()
+    same(y, 7)
+
+
+def on_another_thread(work: Callable[[], object]) -> Callable[[], object]:
+    return lambda: ThreadPoolExecutor(1).submit(work).result()
+
+
+@check
+def drops_leave_a_graph_capture_valid() -> None:
+    for mode in "global", "thread_local", "relaxed":
+        imports = [device.from_dlpack(torch.ones(N, device="cuda")) for _ in range(2)]
+        passed_on = [torch.from_dlpack(imports[1])]
+        # These are enough to make the device wait for every stream and reuse their memory.
+        exports = [torch.from_dlpack(device.full(256, 1.0)) for _ in range(300)]
+        for held in imports, passed_on, exports:
+            captured(held.clear, mode)
+
+
+@check
+def our_work_leaves_a_graph_capture_valid() -> None:
+    def work() -> None:
+        other = rh.open("cuda")
+        x = other.upload(np.ones(8 * N, "float32"))
+        same(rh.Graph(lambda x: (x * 2).sum())(x), 16 * N)
+        same(SCALE(x, outputs=[x], scalars=[10]), 11)
+        assert other.wait(10)
+        del x
+        other.trim()
+
+    captured(work)
+    captured(on_another_thread(work))
+
+
+@check
+def an_export_during_a_capture_is_ready_for_the_replay() -> None:
+    graph, late = torch.cuda.CUDAGraph(), slow_one() * device.full(N, 4.0)
+    with torch.cuda.graph(graph):
+        later = slow_one() * late
+        y = torch.from_dlpack(later) + 1
+    graph.replay()
+    same(y, 5)
+
+
+@check
+def an_import_during_a_capture_leaves_it_valid() -> None:
+    x = torch.ones(N, device="cuda")
+
+    def refused_import() -> None:
+        try:
+            device.from_dlpack(x)
+        except rh.Error as error:
+            assert "capture" in str(error), error
+        else:
+            raise AssertionError("an array was imported from a stream that runs nothing")
+
+    captured(on_another_thread(lambda: same(device.from_dlpack(x) + 1, 2)))
+    captured(refused_import)
+    same(device.from_dlpack(x) + 1, 2)
+
+
+@check
+def memory_that_was_shared_waits_for_a_stream_that_we_never_saw() -> None:
+    for passed_on in False, True, False, True:
+        ours = device.from_dlpack(torch.ones(N, device="cuda")) if passed_on else device.full(N, 1.0)
+        theirs, side = torch.from_dlpack(ours), torch.cuda.Stream()
+        device.trim()
+        torch.cuda.synchronize()
+        before = torch.cuda.memory_allocated()
+        with torch.cuda.stream(side):
+            stall_torch()
+        del ours, theirs
+        if passed_on:
+            assert torch_comes_down_to(before - 4 * N), "it was never given back"
+        else:
+            device.trim()
+        assert side.query(), "it was given up while another stream was at work"
 
 
 @check

@@ -176,13 +176,25 @@ def test_a_bad_kernel_or_launch_is_explained(routes: dict[str, rh.Device]) -> No
     launches: dict[str, dict[str, Any]] = {
         "an output is": {"outputs": ["f32"]},
         "one to three counts": {"invocations": (1, 1, 1, 1)},
-        "doesn't fit 32 bits": {"scalars": [2**32]},
         "a scalar is": {"scalars": ["1"]},
         "it has no output": {},
     }
     for words, keywords in launches.items():
         with pytest.raises((TypeError, ValueError, OverflowError), match=words):
             SCALE(x, **keywords)
+
+
+def test_a_scalar_takes_the_type_that_the_kernel_declares(routes: dict[str, rh.Device]) -> None:
+    x = routes["lavapipe"].upload(X)
+
+    def scale(*scalars: Any) -> Any:
+        return SCALE(x, outputs=[x, ((), np.uint32)], scalars=scalars)[0]
+
+    for factor, shift in (10, -1.0), (np.float64(10), np.int64(-1)), (np.uint8(10), np.float16(-1)):
+        np.testing.assert_allclose(scale(factor, shift), X.astype("f8") * 10 - 1, atol=1e-5)
+    for misfits in (1e39, 0), (1, 0.5), (1, 2**31), (1, 2**70):
+        with pytest.raises(rh.Error, match="doesn't fit `scalars"):
+            scale(*misfits)
 
 
 def test_stablehlo_runs_on_pjrt(routes: dict[str, rh.Device]) -> None:

@@ -19,6 +19,8 @@ const SCALARS_PER_OPERATION: u64 = 4;
 pub struct Size {
     /// Its statements and expressions.
     pub operations: u64,
+    /// Those of its operations that read or write a storage buffer or workgroup memory.
+    pub accesses: u64,
     /// How deeply its blocks and calls nest.
     pub nesting: usize,
     /// How deeply its branches nest once a compiler has removed early exits, which it does by moving
@@ -87,8 +89,11 @@ struct Meter<'a> {
 }
 
 /// Where a block lies in its function.
-#[derive(Clone, Copy, Default)]
-struct Place {
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    info: &'a FunctionInfo,
+    /// Whether a `break` here leaves a `switch`, as opposed to a loop.
+    in_switch: bool,
     nesting: usize,
     branches: usize,
     loops: usize,
@@ -114,6 +119,11 @@ impl Meter<'_> {
     fn memory_bytes(&self, ty: Handle<Type>) -> u64 {
         let bytes = self.module.types[ty].inner.try_size(self.module.to_ctx());
         Some(bytes.unwrap_or(u32::MAX).into()).filter(|&bytes| bytes > REGISTER_BYTES).unwrap_or(0)
+    }
+
+    fn is_shared(&self, info: &FunctionInfo, pointer: Handle<Expression>) -> bool {
+        let space = info[pointer].ty.inner_with(&self.module.types).pointer_space();
+        matches!(space, Some(AddressSpace::Storage { .. } | AddressSpace::WorkGroup))
     }
 
     fn check(&self, size: &Size, span: Span) -> Result<(), Error> {
@@ -159,17 +169,27 @@ impl Meter<'_> {
                 let message = format!("one value holds {scalars} scalars; the limit is {limit}");
                 return Err(Error::at(self.source, span, message));
             }
+            if let Expression::Load { pointer } = *expression {
+                size.accesses += u64::from(self.is_shared(info, pointer));
+            }
             let per_operation = if is_table { 64 } else { SCALARS_PER_OPERATION };
             size.operations += scalars.div_ceil(per_operation);
             self.check(&size, span)?;
         }
-        let place = Place { local_bytes: size.local_bytes, ..Place::default() };
+        let place = Place {
+            info,
+            in_switch: false,
+            nesting: 0,
+            branches: 0,
+            loops: 0,
+            local_bytes: size.local_bytes,
+        };
         self.block(&function.body, place, &mut size)?;
         Ok(size)
     }
 
     /// Adds `block` to `size`, and says whether it has an early exit.
-    fn block(&self, block: &Block, mut place: Place, size: &mut Size) -> Result<Exits, Error> {
+    fn block(&self, block: &Block, mut place: Place<'_>, size: &mut Size) -> Result<Exits, Error> {
         place.nesting += 1;
         size.nesting = size.nesting.max(place.nesting);
         size.branch_depth = size.branch_depth.max(place.branches);
@@ -180,9 +200,11 @@ impl Meter<'_> {
             size.branch_depth = size.branch_depth.max(place.branches);
             let found = self.statement(statement, place, size)?;
             self.check(size, span)?;
-            let skips_the_rest = found.continues || found.returns && place.loops == 0;
-            let is_jump = matches!(statement, Statement::Return { .. } | Statement::Continue);
-            place.branches += usize::from(skips_the_rest && !is_jump);
+            let is_jump = matches!(
+                statement,
+                Statement::Return { .. } | Statement::Continue | Statement::Break
+            );
+            place.branches += usize::from(found.deepens(&place) && !is_jump);
             exits = exits.or(found);
         }
         Ok(exits)
@@ -191,7 +213,7 @@ impl Meter<'_> {
     fn statement(
         &self,
         statement: &Statement,
-        place: Place,
+        place: Place<'_>,
         size: &mut Size,
     ) -> Result<Exits, Error> {
         let branch = Place { branches: place.branches + 1, ..place };
@@ -201,15 +223,19 @@ impl Meter<'_> {
                 self.block(accept, branch, size)?.or(self.block(reject, branch, size)?)
             }
             Statement::Switch { cases, .. } => {
-                let mut exits = Exits::default();
+                // A `switch` is compiled as one `if` after another.
+                let (mut exits, mut inside) =
+                    (Exits::default(), Place { in_switch: true, ..branch });
                 for case in cases {
                     size.operations += 1;
-                    exits = exits.or(self.block(&case.body, branch, size)?);
+                    let found = Exits { breaks: false, ..self.block(&case.body, inside, size)? };
+                    inside.branches += usize::from(found.deepens(&place));
+                    exits = exits.or(found);
                 }
                 exits
             }
             Statement::Loop { body, continuing, .. } => {
-                let inside = Place { loops: place.loops + 1, ..place };
+                let inside = Place { loops: place.loops + 1, in_switch: false, ..place };
                 let exits = self.block(body, inside, size)?;
                 self.block(continuing, inside, size)?;
                 Exits { continues: false, ..exits }
@@ -217,6 +243,7 @@ impl Meter<'_> {
             Statement::Call { function, .. } => {
                 let callee = self.functions[function.index()].clone()?;
                 size.operations += callee.operations;
+                size.accesses += callee.accesses;
                 size.nesting = size.nesting.max(place.nesting + callee.nesting);
                 size.branch_depth = size.branch_depth.max(place.branches + callee.branch_depth);
                 size.loop_depth = size.loop_depth.max(place.loops + callee.loop_depth);
@@ -224,8 +251,13 @@ impl Meter<'_> {
                 size.inlined_local_bytes += callee.inlined_local_bytes;
                 Exits::default()
             }
-            Statement::Return { .. } => Exits { returns: true, continues: false },
-            Statement::Continue => Exits { returns: false, continues: true },
+            Statement::Store { pointer, .. } | Statement::Atomic { pointer, .. } => {
+                size.accesses += u64::from(self.is_shared(place.info, *pointer));
+                Exits::default()
+            }
+            Statement::Return { .. } => Exits { returns: true, ..Exits::default() },
+            Statement::Continue => Exits { continues: true, ..Exits::default() },
+            Statement::Break => Exits { breaks: place.in_switch, ..Exits::default() },
             _ => Exits::default(),
         })
     }
@@ -236,6 +268,8 @@ impl Meter<'_> {
 struct Exits {
     returns: bool,
     continues: bool,
+    /// Whether it can leave a `switch`. Leaving a loop adds no nesting.
+    breaks: bool,
 }
 
 impl Exits {
@@ -243,6 +277,12 @@ impl Exits {
         Self {
             returns: self.returns || other.returns,
             continues: self.continues || other.continues,
+            breaks: self.breaks || other.breaks,
         }
+    }
+
+    /// Whether what follows goes into a branch. Inside a loop, a `return` becomes a `break`.
+    fn deepens(self, place: &Place<'_>) -> bool {
+        self.continues || self.breaks || self.returns && place.loops == 0
     }
 }

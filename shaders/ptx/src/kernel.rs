@@ -7,10 +7,12 @@ pub struct Options<'a> {
     pub entry: Option<&'a str>,
     /// The device's compute capability, as `major * 10 + minor`.
     pub sm: u32,
+    /// How many consecutive workgroups `cluster_barrier` joins.
+    pub cluster: u32,
     /// Drops the bounds checks and the zeroing of workgroup memory. The source must then stay in
     /// bounds with indices below 2³¹, and no buffer that it declares read-only may change while it
     /// runs. Its functions `hardware_exp2`, `hardware_reciprocal` and `cluster_barrier` become those
-    /// instructions. The last needs sm_90, and a grid whose width is a multiple of 8.
+    /// instructions. The last needs sm_90, and a grid whose width is a multiple of `cluster`.
     pub trusted: bool,
 }
 

@@ -51,6 +51,17 @@ fn an_input_that_is_overwritten_is_bound_once() {
 }
 
 #[test]
+fn atomics_on_floats_and_on_64_bits_need_a_device_that_has_them() {
+    for (ty, value) in [("f32", "1.0"), ("u64", "1lu")] {
+        let source = SCALE
+            .replace("y: array<f32>", &format!("y: array<atomic<{ty}>>"))
+            .replace("y[id.x] = x[id.x] * factor", &format!("atomicAdd(&y[0], {value})"));
+        plan_custom(&op(&source), &Target::cuda(90, 132)).unwrap();
+        assert!(refusal(&op(&source)).to_string().contains("this device lacks"));
+    }
+}
+
+#[test]
 fn compile_errors_carry_the_line() {
     for (from, to) in [("* factor", "* missing"), ("* factor", "* f32(subgroupAdd(1u))")] {
         let error = refusal(&op(&SCALE.replace(from, to)));

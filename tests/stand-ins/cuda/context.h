@@ -27,8 +27,33 @@ static CUresult violation(const char *call, const char *what) {
     SCRIPTED(__VA_ARGS__); \
     if (contexts[depth] != (CUcontext)&primary) return violation(__func__, "outside the context")
 
+static __thread int capture_mode;
+
+static int is_captured(CUstream stream) {
+    long long captured = setting("capture", 0);
+    return captured && stream == (captured < 0 ? (CUstream)&the_stream : (CUstream)captured);
+}
+
+// A call that would invalidate a capture fails with 900, as the driver's does.
+#define SPOILS_CAPTURE_IF(condition) \
+    if (setting("capture", 0) && (condition)) return violation(__func__, "during a capture"), 900
+#define NEEDS_RELAXED_MODE SPOILS_CAPTURE_IF(capture_mode != 2)
+
+CUresult cuThreadExchangeStreamCaptureMode(int *mode) {
+    int previous = capture_mode;
+    capture_mode = *mode;
+    *mode = previous;
+    return 0;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, int *status) {
+    *status = is_captured(stream);
+    return 0;
+}
+
 static CUresult enqueue(struct work work, CUstream stream) {
     if (stream != (CUstream)&the_stream) return violation("enqueue", "on another stream");
+    SPOILS_CAPTURE_IF(is_captured(stream));
     pthread_mutex_lock(&lock);
     queue[queued++ % (1 << 16)] = work;
     pthread_mutex_unlock(&lock);
@@ -56,9 +81,9 @@ static int is_allocated(CUdeviceptr address, size_t bytes) {
     return 0;
 }
 
-// A scripted failure of the wait ends the work, as a failed context does.
+// A scripted failure of the wait that is sticky ends the work, as a failed context does.
 static void check_idle(const char *call) {
-    if (setting("cuStreamSynchronize", 0)) finished = queued;
+    if (setting("cuStreamSynchronize", 0) / 100 == 7) finished = queued;
     if (finished < queued && !setting("threads", 0)) violation(call, "with work queued");
 }
 
@@ -91,6 +116,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context) {
 
 CUresult cuCtxSynchronize(void) {
     IN_CONTEXT("");
+    SPOILS_CAPTURE_IF(1);
     return run_until(queued);
 }
 
@@ -108,11 +134,13 @@ CUresult cuStreamDestroy_v2(CUstream stream) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
     IN_CONTEXT("");
+    SPOILS_CAPTURE_IF(capture_mode != 2 || is_captured(stream));
     return run_until(queued);
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     IN_CONTEXT(" stream=%zu behind=%zu", (size_t)stream, queued - event->position);
+    SPOILS_CAPTURE_IF(is_captured(stream));
     return 0;
 }
 
@@ -130,17 +158,20 @@ CUresult cuEventDestroy_v2(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     IN_CONTEXT("");
+    SPOILS_CAPTURE_IF(is_captured(stream));
     event->position = queued;
     return 0;
 }
 
 CUresult cuEventQuery(CUevent event) {
     IN_CONTEXT("");
+    NEEDS_RELAXED_MODE;
     return finished < event->position && setting("busy", 0) ? 600 : run_until(event->position);
 }
 
 CUresult cuEventSynchronize(CUevent event) {
     IN_CONTEXT("");
+    NEEDS_RELAXED_MODE;
     return run_until(event->position);
 }
 
@@ -153,6 +184,7 @@ CUresult cuMemGetInfo_v2(size_t *free, size_t *total) {
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
     IN_CONTEXT(" %zu", bytes);
+    NEEDS_RELAXED_MODE;
     if (!bytes) return violation(__func__, "of nothing");
     if (bytes > setting("capacity", GIB) - allocated) return 2;
     pthread_mutex_lock(&lock);
@@ -167,10 +199,13 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
     IN_CONTEXT("");
-    check_idle(__func__);
-    pthread_mutex_lock(&lock);
+    NEEDS_RELAXED_MODE;
     struct block *block = blocks;
     while (block->start != (char *)address) block++;
+    // The driver waits for every stream here. The backend frees one byte to get just that.
+    if (block->bytes == 1) run_until(queued);
+    else check_idle(__func__);
+    pthread_mutex_lock(&lock);
     allocated -= block->bytes;
     free(block->start);
     *block = (struct block){0};
@@ -188,12 +223,14 @@ CUresult cuPointerGetAttribute(int *ordinal, int attribute, CUdeviceptr address)
 
 CUresult cuMemHostAlloc(void **start, size_t bytes, unsigned flags) {
     IN_CONTEXT(" %zu", bytes);
+    NEEDS_RELAXED_MODE;
     *start = memset(malloc(bytes), 0xaa, bytes);
     return 0;
 }
 
 CUresult cuMemFreeHost(void *start) {
     IN_CONTEXT("");
+    NEEDS_RELAXED_MODE;
     check_idle(__func__);
     free(start);
     return 0;
@@ -201,11 +238,13 @@ CUresult cuMemFreeHost(void *start) {
 
 CUresult cuMemHostRegister_v2(void *start, size_t bytes, unsigned flags) {
     IN_CONTEXT(" %zu %p", bytes, start);
+    NEEDS_RELAXED_MODE;
     return 0;
 }
 
 CUresult cuMemHostUnregister(void *start) {
     IN_CONTEXT(" %p", start);
+    NEEDS_RELAXED_MODE;
     check_idle(__func__);
     return 0;
 }

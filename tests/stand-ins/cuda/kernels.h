@@ -1,7 +1,7 @@
 // The stand-in's modules, launches and graphs. It reads a kernel's signature from its PTX and logs
 // each launch's arguments. No kernel runs.
 
-struct CUfunc_st { char name[128]; size_t sizes[128]; size_t count; };
+struct CUfunc_st { char name[128]; size_t sizes[128]; size_t count; int cluster; };
 struct CUmod_st { char *ptx; struct CUfunc_st function; };
 struct CUgraph_st { size_t nodes; };
 
@@ -16,6 +16,7 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
     if (setting(__func__, 0))
         snprintf(log, log_bytes, "ptxas application ptx input, line 3; error   : scripted refusal");
     IN_CONTEXT("");
+    NEEDS_RELAXED_MODE;
     *module = calloc(1, sizeof **module);
     (*module)->ptx = strdup(image);
     return 0;
@@ -23,6 +24,7 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
 
 CUresult cuModuleUnload(CUmodule module) {
     IN_CONTEXT("");
+    NEEDS_RELAXED_MODE;
     check_idle(__func__);
     free(module->ptx);
     free(module);
@@ -37,6 +39,8 @@ CUresult cuModuleGetFunction(CUfunction *found, CUmodule module, const char *nam
     snprintf(function->name, sizeof function->name, "%s", name);
     char *at = strstr(module->ptx, heading);
     if (!at) return 500;
+    char *cluster = strstr(at, ".reqnctapercluster");
+    function->cluster = cluster ? atoi(strchr(cluster, ' ')) : 1;
     char *list = strndup(at, strcspn(at, ")")), *rest = list;
     for (char *param; (param = strsep(&rest, ",")) && (param = strstr(param, ".param"));) {
         char *length = strchr(param, '[');
@@ -49,6 +53,12 @@ CUresult cuModuleGetFunction(CUfunction *found, CUmodule module, const char *nam
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
     IN_CONTEXT(" %d=%d", attribute, value);
+    return 0;
+}
+
+CUresult cuOccupancyMaxPotentialClusterSize(int *size, CUfunction function, const void *config) {
+    IN_CONTEXT("");
+    *size = setting("cluster", 8);
     return 0;
 }
 
@@ -78,6 +88,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
                         void **extra) {
     IN_CONTEXT(" %u,%u,%u %u,%u,%u %u |%s", gx, gy, gz, bx, by, bz, shared,
                arguments(function, params));
+    if (function->cluster > 1) note("in clusters of %d", function->cluster);
+    if (function->cluster > setting("cluster", 8) || gx % function->cluster) return 912;
     return enqueue((struct work){.raise = setting("raise", 0)}, stream);
 }
 

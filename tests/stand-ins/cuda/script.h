@@ -14,6 +14,8 @@
 //   capacity N     the bytes that can be allocated on a device
 //   owner N        the device that every allocation is said to be on (0)
 //   busy 1         keeps queued work from finishing
+//   capture N      another library is capturing stream N in the global mode; -1 is the backend's own
+//   cluster N      the most blocks in a cluster (8)
 //   raise BITS     what each kernel ORs into the fault flag
 //
 // Card I has the UUID 00000000-0000-0000-0000-0000000000(I+1), the address 0000:(I+1):00.0,

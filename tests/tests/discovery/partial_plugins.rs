@@ -101,3 +101,14 @@ fn check_proves_what_is_claimed_and_fails_nothing_else() {
     machine.run(&["check", "matmul/f32/values", "--device", "all"]).exits(0);
     machine.run(&["doctor"]).exits(0);
 }
+
+#[test]
+fn a_name_with_no_dot_reaches_a_backend_only_if_it_lists_it() {
+    let machine = Machine::new().with_file(&example("fragile"));
+    std::fs::write(machine.path("blob"), "blob").unwrap();
+    for extra in [&[][..], &["--attachment", "blob"]] {
+        let run = |op| machine.run(&[&["run", op, "[1]", "--device", "fragile"], extra].concat());
+        run("listed").exits(0);
+        run("unlisted").exits(2).complains("did you mean `listed`");
+    }
+}

@@ -119,8 +119,11 @@ fn a_hang_past_the_deadline_loses_the_device() {
     signal(&stopped, libc::SIGSTOP);
     std::thread::scope(|scope| {
         // It is too large for the socket to hold.
-        let model =
-            registry_host::CustomKernel::with_attachment("big", Attrs::new(), &[0; 1 << 22]);
+        let model = registry_host::CustomKernel::with_attachment(
+            "fragile.big",
+            Attrs::new(),
+            &[0; 1 << 22],
+        );
         scope.spawn(|| assert_lost(model.unwrap().run(&stopped, &[]), "deadline of 2 s"));
         let early = rig.gate_attrs().with("early", true);
         assert_lost(compiler.run("fragile.stall", &[], &early), "deadline of 2 s");

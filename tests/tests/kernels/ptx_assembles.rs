@@ -27,7 +27,7 @@ fn folder(name: &str) -> PathBuf {
 }
 
 fn assemble(folder: &Path, name: &str, wgsl: &str, sm: u32, trusted: bool) -> LocalMemory {
-    let kernel = translate(wgsl, &Options { entry: None, sm, trusted })
+    let kernel = translate(wgsl, &Options { entry: None, sm, cluster: 8, trusted })
         .unwrap_or_else(|error| panic!("{name}: {error}\n{wgsl}"));
     let mode = if trusted { "trusted" } else { "checked" };
     let path = folder.join(format!("{name}.{mode}.{sm}.ptx"));

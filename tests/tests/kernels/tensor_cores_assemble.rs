@@ -10,8 +10,9 @@ use crate::generator::{self, Chip, Element, Family, Major, Sizes, Variant};
 
 const LAYOUTS: [[Major; 2]; 4] =
     [[Major::K; 2], [Major::K, Major::Outer], [Major::Outer, Major::K], [Major::Outer; 2]];
-const H100: Chip = Chip { wgmma: true, multiprocessors: 132, shared_bytes: 227 << 10 };
-const RTX_4090: Chip = Chip { wgmma: false, multiprocessors: 128, shared_bytes: 99 << 10 };
+const H100: Chip = Chip { wgmma: true, multiprocessors: 132, shared_bytes: 227 << 10, cluster: 8 };
+const RTX_4090: Chip =
+    Chip { wgmma: false, multiprocessors: 128, shared_bytes: 99 << 10, cluster: 1 };
 
 fn assemble(variant: &Variant, architecture: &str) {
     let folder = tempfile::tempdir().unwrap();

@@ -27,6 +27,7 @@ pub struct Heap {
 /// Memory on a [`CudaDevice`](crate::CudaDevice).
 pub struct Buffer {
     address: u64,
+    bytes: u64,
     /// Whether another library has been told the address.
     shared: AtomicBool,
     /// `None` only while it is dropped.
@@ -54,7 +55,7 @@ impl Heap {
             Err(DeviceError::OutOfMemory { .. }) if self.reclaim()? => take()?,
             other => other?,
         };
-        Ok(Buffer::new(block.0.address(), Owner::Pool(self.clone(), block)))
+        Ok(Buffer::new(block.0.address(), bytes, Owner::Pool(self.clone(), block)))
     }
 
     fn hold(&self, block: Block) {
@@ -73,15 +74,18 @@ impl Heap {
         if held.is_empty() {
             return Ok(false);
         }
-        // If the wait fails the context is gone, and nothing runs any more.
-        let idle = self.queue.enter().and_then(|current| current.synchronize_context());
+        if let Err(error) = self.queue.enter().and_then(|current| current.wait_for_every_stream()) {
+            self.held.lock().extend(held);
+            return Err(error);
+        }
         held.into_iter().for_each(|(memory, size)| self.pool.give_back(memory, size));
-        idle.map(|()| true)
+        Ok(true)
     }
 
     pub fn trim(&self) -> Result<(), DeviceError> {
         self.reclaim()?;
         self.pool.trim();
+        self.queue.trim();
         self.queue.alive()
     }
 
@@ -92,31 +96,39 @@ impl Heap {
     }
 }
 
-impl Drop for Heap {
-    fn drop(&mut self) {
-        if let Err(error) = self.reclaim() {
-            log::debug!("{error}");
-        }
-    }
-}
-
 fn total(blocks: &[Block]) -> u64 {
     blocks.iter().map(|(_, size)| size).sum()
 }
 
 impl Buffer {
-    fn new(address: u64, owner: Owner) -> Self {
-        Self { address, shared: AtomicBool::new(false), owner: Some(owner) }
+    fn new(address: u64, bytes: u64, owner: Owner) -> Self {
+        Self { address, bytes, shared: AtomicBool::new(false), owner: Some(owner) }
     }
 
     /// Another library's memory, which `release` gives back.
-    pub(super) fn foreign(address: u64, notifier: Arc<Notifier>, release: Callback) -> Self {
-        Self::new(address, Owner::Foreign(notifier, Mutex::new(release)))
+    pub(super) fn foreign(
+        address: u64,
+        bytes: u64,
+        notifier: Arc<Notifier>,
+        release: Callback,
+    ) -> Self {
+        Self::new(address, bytes, Owner::Foreign(notifier, Mutex::new(release)))
     }
 
     #[inline]
     pub(super) fn address(&self) -> u64 {
         self.address
+    }
+
+    /// The address of `len` bytes from `offset` on, if they lie inside the buffer.
+    pub(super) fn range(&self, offset: usize, len: usize) -> Result<u64, DeviceError> {
+        match offset.checked_add(len) {
+            Some(end) if end as u64 <= self.bytes => Ok(self.address + offset as u64),
+            _ => Err(DeviceError::Invalid(format!(
+                "{len} bytes at {offset} lie outside a buffer of {}",
+                self.bytes
+            ))),
+        }
     }
 
     /// The address, for another library.
@@ -131,11 +143,8 @@ impl Drop for Buffer {
         match self.owner.take() {
             Some(Owner::Pool(heap, block)) if *self.shared.get_mut() => heap.hold(block),
             Some(Owner::Pool(heap, (memory, size))) => heap.pool.give_back(memory, size),
-            Some(Owner::Foreign(notifier, release)) if *self.shared.get_mut() => {
-                notifier.after_every_stream(release.into_inner());
-            }
             Some(Owner::Foreign(notifier, release)) => {
-                notifier.after_queued_work(release.into_inner());
+                notifier.give_back(release.into_inner(), *self.shared.get_mut());
             }
             None => {}
         }

@@ -83,11 +83,12 @@ impl NativeHandles for CudaDevice {
         len: usize,
         release: Box<dyn FnOnce() + Send>,
     ) -> Result<Buffer, DeviceError> {
-        if let Err(refusal) = self.check_foreign(address, (len * dtype.size()) as u64) {
+        let bytes = (len * dtype.size()) as u64;
+        if let Err(refusal) = self.check_foreign(address, bytes) {
             release();
             return Err(refusal);
         }
-        Ok(Buffer::foreign(address, self.notifier.clone(), release))
+        Ok(Buffer::foreign(address, bytes, self.notifier.clone(), release))
     }
 
     unsafe fn precede(&self, stream: u64) -> Result<(), DeviceError> {

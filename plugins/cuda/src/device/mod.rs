@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use registry_core::ext::Extensions;
 use registry_core::{DType, Device, DeviceError, Dispatch, OpSpec, Prepared, Reason};
+use registry_shaders::Target;
 
 pub use buffer::Buffer;
 pub(crate) use call::Param;
@@ -54,14 +55,22 @@ impl CudaDevice {
         let current = queue.enter().map_err(failed)?;
         // A driver that can't compile is refused here, while `auto` can still take another route.
         let (ptx, entry) = prepare::empty_kernel(gpu.sm).map_err(failed)?;
-        current
+        let probe = current
             .compile(&ptx, &entry)
             .map_err(|refusal| discovery::compiler_refused(&refusal, gpu, cuda.version()))?;
+        // A slice of a card may allow smaller clusters than its architecture does. With all the shared
+        // memory, each block has a multiprocessor to itself, so the answer holds for any kernel.
+        let mut target = Target::cuda(gpu.sm, gpu.multiprocessors);
+        if target.cluster > 1 {
+            let allowed = probe.max_cluster(&current, gpu.shared_bytes);
+            target.cluster = target.cluster.min(1 << allowed.ilog2());
+        }
+        drop(probe);
         Ok(Self {
             ordinal: gpu.ordinal,
             queue: queue.clone(),
             heap: Heap::new(queue.clone(), limit),
-            compiler: Compiler::new(cuda, gpu),
+            compiler: Compiler::new(cuda, gpu, target),
             transfers: Transfers::new(&current).map_err(failed)?,
             faults: FaultFlag::new(&current).map_err(failed)?,
             notifier: Arc::new(Notifier::new(queue.clone())),
@@ -80,13 +89,14 @@ impl Device for CudaDevice {
 
     fn write(&self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<(), DeviceError> {
         let current = self.queue.enter()?;
-        self.transfers.write(&current, buffer.address() + offset as u64, data)
+        self.transfers.write(&current, buffer.range(offset, data.len())?, data)
     }
 
     fn read(&self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
         let current = self.queue.enter()?;
+        let from = buffer.range(offset, into.len())?;
         let check = self.faults.fetch(&current)?;
-        self.transfers.read(&current, buffer.address() + offset as u64, into)?;
+        self.transfers.read(&current, from, into)?;
         self.faults.report(&current, check)
     }
 
@@ -96,7 +106,7 @@ impl Device for CudaDevice {
     }
 
     fn submit(&self, dispatches: &[Dispatch<'_, Self>]) -> Result<(), DeviceError> {
-        let current = self.queue.enter()?;
+        let current = self.queue.enter_to_launch()?;
         dispatches.iter().try_for_each(|dispatch| dispatch.kernel().run(self, &current, dispatch))
     }
 

@@ -4,12 +4,16 @@
 //! failed, stall the stream, and may not call CUDA, as another library's deleter would.
 
 use std::sync::Arc;
-use std::sync::mpsc::{SendError, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SendError, Sender, channel};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use registry_core::DeviceError;
 
 use crate::driver::{Event, Queue};
+
+/// How soon a failed wait for borrowed memory is tried again.
+const RETRY: Duration = Duration::from_millis(20);
 
 pub type Callback = Box<dyn FnOnce() + Send>;
 
@@ -20,15 +24,63 @@ pub struct Notifier {
     queue: Arc<Queue>,
 }
 
-struct Job(Event, Callback);
+struct Job {
+    queue: Arc<Queue>,
+    /// The end of the work to wait for. Without one, the whole stream is waited for.
+    event: Option<Event>,
+    purpose: Purpose,
+    done: Callback,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// Waking a waiter, whose next call on the device reports any failure.
+    Wake,
+    /// Giving back memory that only our stream has used.
+    GiveBack,
+    /// Giving back memory that any stream may have used.
+    GiveBackShared,
+}
 
 impl Job {
-    fn finish(self) {
-        let Self(event, done) = self;
-        // A failure is sticky, so the next call on the device reports it.
-        let _ = event.wait();
-        drop(event);
-        done();
+    fn wait(&self) -> Result<(), DeviceError> {
+        match &self.event {
+            Some(event) => event.wait()?,
+            None => self.queue.enter()?.synchronize()?,
+        }
+        match self.purpose {
+            Purpose::GiveBackShared => self.queue.enter()?.wait_for_every_stream(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Calls the callback, or returns the job if that would give back memory that may be in use.
+    fn attempt(self) -> Option<Self> {
+        let is_idle = matches!(self.wait(), Ok(()) | Err(DeviceError::Lost(_)));
+        if !is_idle && self.purpose != Purpose::Wake {
+            return Some(self);
+        }
+        // Another library's deleter may free its memory, which must not disturb a capture either.
+        let _relaxed = self.queue.relax();
+        drop(self.event);
+        (self.done)();
+        None
+    }
+}
+
+fn serve(jobs: &Receiver<Job>) {
+    let mut failed = Vec::new();
+    loop {
+        let next = match failed.is_empty() {
+            true => jobs.recv().map_err(RecvTimeoutError::from),
+            false => jobs.recv_timeout(RETRY),
+        };
+        match next {
+            Err(RecvTimeoutError::Disconnected) if failed.is_empty() => return,
+            Err(RecvTimeoutError::Disconnected) => std::thread::sleep(RETRY),
+            _ => {}
+        }
+        failed = next.into_iter().chain(failed).filter_map(Job::attempt).collect();
     }
 }
 
@@ -39,23 +91,21 @@ impl Notifier {
 
     /// Calls `done` once the work queued so far has finished or failed.
     pub fn after_queued_work(&self, done: Callback) {
-        let Ok(event) = self.mark() else {
-            let _ = self.queue.enter().and_then(|current| current.synchronize());
-            return done();
-        };
-        if let Err(SendError(job)) = self.send(Job(event, done)) {
-            job.finish();
-        }
+        self.start(Purpose::Wake, done);
     }
 
-    /// As [`after_queued_work`](Self::after_queued_work), and after other libraries' work too.
-    pub fn after_every_stream(&self, done: Callback) {
-        let queue = Arc::clone(&self.queue);
-        self.after_queued_work(Box::new(move || {
-            // If the wait fails the context is gone, and nothing runs any more.
-            let _ = queue.enter().and_then(|current| current.synchronize_context());
-            done();
-        }));
+    /// Calls `release` once the work queued so far is known to be over, and if the memory `is_shared`
+    /// with other libraries, theirs too.
+    pub fn give_back(&self, release: Callback, is_shared: bool) {
+        self.start(if is_shared { Purpose::GiveBackShared } else { Purpose::GiveBack }, release);
+    }
+
+    fn start(&self, purpose: Purpose, done: Callback) {
+        let job = Job { queue: self.queue.clone(), event: self.mark().ok(), purpose, done };
+        if let Err(SendError(job)) = self.send(job) {
+            // Dropping a callback calls it, so one that can't be called yet is leaked.
+            std::mem::forget(job.attempt());
+        }
     }
 
     fn mark(&self) -> Result<Event, DeviceError> {
@@ -70,7 +120,7 @@ impl Notifier {
         let sender = jobs.get_or_insert_with(|| {
             let (sender, receiver) = channel();
             let thread = std::thread::Builder::new().name("cuda-notify".into());
-            if let Err(error) = thread.spawn(|| receiver.into_iter().for_each(Job::finish)) {
+            if let Err(error) = thread.spawn(move || serve(&receiver)) {
                 log::warn!("waiting in place, since no thread could be started: {error}");
             }
             sender

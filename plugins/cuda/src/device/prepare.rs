@@ -50,12 +50,12 @@ struct Translated {
 }
 
 impl Compiler {
-    pub fn new(cuda: &Cuda, gpu: &Gpu) -> Self {
+    pub fn new(cuda: &Cuda, gpu: &Gpu, target: Target) -> Self {
         Self {
-            target: Target::cuda(gpu.sm, gpu.multiprocessors),
             sm: gpu.sm,
             max_shared_bytes: gpu.shared_bytes.max(DEFAULT_SHARED_BYTES),
-            tensor_cores: TensorCores::of(cuda, gpu),
+            tensor_cores: TensorCores::of(cuda, gpu, target.cluster),
+            target,
             from_wgsl: CompileCache::new(CACHED_MODULES),
             from_ptx: CompileCache::new(CACHED_MODULES),
             compiled: AtomicU64::new(0),
@@ -112,7 +112,12 @@ impl Compiler {
         custom_entry: Option<&str>,
     ) -> Result<Translated, DeviceError> {
         let trusted = custom_entry.is_none();
-        let options = Options { entry: Some(custom_entry.unwrap_or("main")), sm: self.sm, trusted };
+        let options = Options {
+            entry: Some(custom_entry.unwrap_or("main")),
+            sm: self.sm,
+            cluster: self.target.cluster,
+            trusted,
+        };
         let kernel = to_ptx(&source.wgsl, &options)?;
         log::debug!("compiling {} from {} bytes of PTX", source.label, kernel.ptx.len());
         let function = self.load(queue, kernel.ptx.as_bytes(), &kernel.entry).map_err(|error| {
@@ -173,7 +178,7 @@ impl Compiler {
 
 /// The PTX and entry point of a kernel that does nothing, to try the driver's compiler with.
 pub fn empty_kernel(sm: u32) -> Result<(CString, CString), DeviceError> {
-    let options = Options { entry: None, sm, trusted: true };
+    let options = Options { entry: None, sm, cluster: 1, trusted: true };
     let kernel = to_ptx("@compute @workgroup_size(1) fn main() {}", &options)?;
     Ok((c_text(kernel.ptx.as_bytes())?, c_text(kernel.entry.as_bytes())?))
 }

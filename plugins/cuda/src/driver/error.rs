@@ -20,6 +20,7 @@ pub mod code {
     pub const SYSTEM_NOT_READY: i32 = 802;
     pub const SYSTEM_DRIVER_MISMATCH: i32 = 803;
     pub const COMPAT_NOT_SUPPORTED: i32 = 804;
+    pub const CAPTURE_IMPLICIT: i32 = 906;
     pub const UNKNOWN: i32 = 999;
 }
 

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use libloading::Library;
 
 use super::Error;
-use super::table::{Core, Graphs, Signatures, TensorMaps};
+use super::table::{Captures, Clusters, Core, Graphs, Signatures, TensorMaps};
 
 /// The driver's library, as the system's loader is asked for it.
 pub const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
@@ -38,6 +38,8 @@ pub enum LoadError {
 /// The driver's library, which is never unloaded.
 pub struct Cuda {
     pub(super) core: Core,
+    pub(super) captures: Option<Captures>,
+    pub(super) clusters: Option<Clusters>,
     pub(super) graphs: Option<Graphs>,
     pub(super) signatures: Option<Signatures>,
     pub(super) tensor_maps: Option<TensorMaps>,
@@ -85,6 +87,8 @@ impl Cuda {
         let cuda = unsafe {
             Self {
                 core: Core::load(library).map_err(LoadError::Lacks)?,
+                captures: Captures::load(library).ok(),
+                clusters: Clusters::load(library).ok(),
                 graphs: Graphs::load(library).ok(),
                 signatures: Signatures::load(library).ok(),
                 tensor_maps: TensorMaps::load(library).ok(),

@@ -1,10 +1,10 @@
 //! Device memory, pinned host memory, and copies between them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
 
 use registry_core::DeviceError;
 
-use super::table::Core;
 use super::{Current, Queue, code};
 
 /// An allocation on the device. Dropping it waits for queued work.
@@ -22,9 +22,9 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        self.queue.drain();
-        // SAFETY: the allocation is ours, and no work that uses it is left.
-        self.queue.destroy("cuMemFree", |core| unsafe { (core.free)(self.address) });
+        let address = self.address;
+        // SAFETY: the allocation is ours, and no work that uses it is left when this runs.
+        self.queue.retire("cuMemFree", move |core| unsafe { (core.free)(address) });
     }
 }
 
@@ -48,9 +48,9 @@ impl HostMemory {
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        self.queue.drain();
-        // SAFETY: the allocation is ours, and no work that uses it is left.
-        self.queue.destroy("cuMemFreeHost", |core| unsafe { (core.host_free)(self.start) });
+        let start = AtomicPtr::new(self.start);
+        // SAFETY: the allocation is ours, and no work that uses it is left when this runs.
+        self.queue.retire("cuMemFreeHost", |core| unsafe { (core.host_free)(start.into_inner()) });
     }
 }
 
@@ -65,10 +65,11 @@ unsafe impl Send for Registration {}
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.queue.drain();
-        // SAFETY: the range is registered, and no work that uses it is left.
-        let unregister = |core: &Core| unsafe { (core.host_unregister)(self.start) };
-        self.queue.destroy("cuMemHostUnregister", unregister);
+        let start = AtomicPtr::new(self.start);
+        // SAFETY: the range is registered, and no work that uses it is left when this runs.
+        self.queue.retire("cuMemHostUnregister", |core| unsafe {
+            (core.host_unregister)(start.into_inner())
+        });
     }
 }
 
@@ -79,6 +80,20 @@ impl Current<'_> {
         // SAFETY: it writes two sizes.
         let code = unsafe { (self.core().memory_info)(&mut free, &mut total) };
         self.queue.check("cuMemGetInfo", code).map(|()| (free as u64, total as u64))
+    }
+
+    /// Waits for every stream of the context, other libraries' too.
+    ///
+    /// `cuCtxSynchronize` would invalidate any graph capture that is under way, and the driver can't
+    /// be asked whether there is one. `cuMemFree` makes the same wait, since it can't know which
+    /// streams use a block, but it passes over those that are being captured.
+    pub fn wait_for_every_stream(&self) -> Result<(), DeviceError> {
+        let mut address = 0;
+        // SAFETY: the first call writes one address, which nothing uses before the second frees it.
+        unsafe {
+            self.queue.check("cuMemAlloc", (self.core().alloc)(&mut address, 1))?;
+            self.queue.check("cuMemFree", (self.core().free)(address))
+        }
     }
 
     /// The ordinal of the device that holds `address`, or `None` if the driver doesn't know it.

@@ -1,5 +1,6 @@
 //! The CUDA driver API: raw calls (`table`), checked calls (`library`), then owning types.
 
+mod capture;
 mod error;
 mod graph;
 mod library;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use registry_core::DeviceError;
 
 use super::library::text_of;
-use super::table::Handle;
+use super::table::{Handle, LaunchConfig};
 use super::{Current, Error, Queue, code};
 
 const JIT_ERROR_LOG_BUFFER: c_int = 5;
@@ -93,6 +93,27 @@ impl Function {
         self.queue.check("cuFuncSetAttribute", code)
     }
 
+    /// The most blocks of one thread that the device runs as a cluster, when each takes
+    /// `shared_bytes`. It is 1 if the driver can't say.
+    pub fn max_cluster(&self, current: &Current<'_>, shared_bytes: u32) -> u32 {
+        let Some(clusters) = &self.queue.cuda.clusters else { return 1 };
+        let config = LaunchConfig {
+            grid: [16, 1, 1],
+            block: [1; 3],
+            shared_bytes,
+            stream: self.queue.stream,
+            attributes: null_mut(),
+            attribute_count: 0,
+        };
+        let mut size = 0;
+        let asked = self.allow_shared_bytes(current, shared_bytes).and_then(|()| {
+            // SAFETY: the function is live, and it writes one integer.
+            let code = unsafe { (clusters.max_size)(&mut size, self.handle, &config) };
+            self.queue.check("cuOccupancyMaxPotentialClusterSize", code)
+        });
+        asked.inspect_err(|error| log::debug!("{error}")).map_or(1, |()| size.max(1) as u32)
+    }
+
     /// The size of each parameter, if the driver can say.
     pub fn parameter_sizes(&self, _current: &Current<'_>) -> Option<Vec<usize>> {
         let signatures = self.queue.cuda.signatures.as_ref()?;
@@ -115,8 +136,8 @@ impl Function {
 
 impl Drop for Function {
     fn drop(&mut self) {
-        self.queue.drain();
-        // SAFETY: the module is ours, and no work that uses it is left.
-        self.queue.destroy("cuModuleUnload", |core| unsafe { (core.module_unload)(self.module) });
+        let module = self.module;
+        // SAFETY: the module is ours, and no work that uses it is left when this runs.
+        self.queue.retire("cuModuleUnload", move |core| unsafe { (core.module_unload)(module) });
     }
 }

@@ -31,6 +31,17 @@ pub struct KernelNodeParams {
     pub context: Handle,
 }
 
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig {
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub stream: Handle,
+    pub attributes: *mut c_void,
+    pub attribute_count: c_uint,
+}
+
 /// Declares a table. Each field takes the first of its symbols that the library has.
 macro_rules! table {
     ($(#[$doc:meta])* $table:ident {
@@ -80,7 +91,6 @@ table! {
         context_current = "cuCtxGetCurrent"(*mut Handle);
         context_push = "cuCtxPushCurrent_v2"(Handle);
         context_pop = "cuCtxPopCurrent_v2"(*mut Handle);
-        context_synchronize = "cuCtxSynchronize"();
 
         stream_create = "cuStreamCreate"(*mut Handle, c_uint);
         stream_destroy = "cuStreamDestroy_v2"(Handle);
@@ -138,6 +148,21 @@ table! {
     /// A kernel's signature, since CUDA 12.4.
     Signatures {
         parameter = "cuFuncGetParamInfo"(Handle, usize, *mut usize, *mut usize);
+    }
+}
+
+table! {
+    /// Stream capture, which only other libraries in the process use.
+    Captures {
+        exchange_mode = "cuThreadExchangeStreamCaptureMode"(*mut c_int);
+        is_capturing = "cuStreamIsCapturing"(Handle, *mut c_int);
+    }
+}
+
+table! {
+    /// Clusters of blocks, since CUDA 11.8.
+    Clusters {
+        max_size = "cuOccupancyMaxPotentialClusterSize"(*mut c_int, Handle, *const LaunchConfig);
     }
 }
 

@@ -21,13 +21,14 @@ const MMA_DRIVER: u32 = 11_050;
 pub struct TensorCores(Chip);
 
 impl TensorCores {
-    /// `None` if the card or its driver is too old.
-    pub fn of(cuda: &Cuda, gpu: &Gpu) -> Option<Self> {
+    /// `None` if the card or its driver is too old. `cluster` is the most blocks in a cluster.
+    pub fn of(cuda: &Cuda, gpu: &Gpu, cluster: u32) -> Option<Self> {
         let chip = Chip {
             // Code for sm_90a runs on no later architecture.
             wgmma: gpu.sm == 90 && cuda.has_tensor_maps(),
             multiprocessors: gpu.multiprocessors,
             shared_bytes: gpu.shared_bytes,
+            cluster,
         };
         (gpu.sm >= 80 && cuda.version()? >= MMA_DRIVER).then_some(Self(chip))
     }

@@ -5,7 +5,6 @@ use std::fmt::Write;
 use naga::{AddressSpace, ArraySize, Binding, BuiltIn, GlobalVariable, Handle};
 use naga::{StorageAccess, Type, TypeInner};
 
-use super::intrinsic::CLUSTER;
 use super::layout::type_name;
 use super::pointer::Pointer;
 use super::variable::{Declaration, STACK};
@@ -239,7 +238,8 @@ impl Lowering<'_> {
         let workgroup_size @ [x, y, z] = self.shader.entry().workgroup_size;
         let _ = writeln!(ptx, ".visible .entry {entry}({parameters}\n)\n.reqntid {x}, {y}, {z}");
         if self.clustered {
-            let _ = writeln!(ptx, ".explicitcluster\n.reqnctapercluster {CLUSTER}, 1, 1");
+            let _ =
+                writeln!(ptx, ".explicitcluster\n.reqnctapercluster {}, 1, 1", self.target.cluster);
         }
         ptx.push_str("{\n");
         let memories =

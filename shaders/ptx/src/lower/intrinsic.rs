@@ -5,8 +5,6 @@ use naga::Function;
 use super::{Lowering, Result, Scalars, Value};
 use crate::ptx::Ty;
 
-/// The workgroups that `cluster_barrier` joins: the most that every device with clusters allows.
-pub const CLUSTER: u32 = 8;
 const FIRST_SM_WITH_CLUSTERS: u32 = 90;
 
 impl Lowering<'_> {

@@ -19,6 +19,8 @@ const ARCHITECTURES: [(u32, (u32, u32)); 10] = [
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
     pub sm: u32,
+    /// The workgroups in a cluster, for a kernel that has a barrier across one.
+    pub cluster: u32,
     version: (u32, u32),
 }
 
@@ -27,9 +29,9 @@ impl Target {
     pub const MAX_PARAMETER_BYTES: u32 = 32_764;
 
     /// The newest known architecture that the device can run.
-    pub fn for_device(sm: u32) -> Result<Self, Error> {
+    pub fn for_device(sm: u32, cluster: u32) -> Result<Self, Error> {
         let known = ARCHITECTURES.iter().rfind(|(known, _)| *known <= sm);
-        known.map(|&(sm, version)| Self { sm, version }).ok_or_else(|| {
+        known.map(|&(sm, version)| Self { sm, cluster, version }).ok_or_else(|| {
             Error::new(format!("sm_{sm} is too old: WGSL on CUDA needs sm_70 (Volta) or newer"))
         })
     }

@@ -20,7 +20,7 @@ const COPY: &str = "
     }";
 
 fn kernel(wgsl: &str, sm: u32, trusted: bool) -> Kernel {
-    translate(wgsl, &Options { entry: None, sm, trusted }).unwrap()
+    translate(wgsl, &Options { entry: None, sm, cluster: 8, trusted }).unwrap()
 }
 
 #[test]
@@ -107,6 +107,7 @@ fn only_trusted_code_has_intrinsics() {
             ["rcp.approx", "barrier.cluster", ".reqnctapercluster 8"].map(|it| ptx.contains(it));
         assert_eq!(found, [trusted; 3], "{ptx}");
     }
-    let error = translate(wgsl, &Options { entry: None, sm: 89, trusted: true }).unwrap_err();
+    let error =
+        translate(wgsl, &Options { entry: None, sm: 89, cluster: 8, trusted: true }).unwrap_err();
     assert!(error.message.contains("sm_90"), "{error}");
 }

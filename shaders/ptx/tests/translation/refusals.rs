@@ -2,7 +2,7 @@
 
 use registry_wgsl_ptx::{Error, Options, translate};
 
-const OPTIONS: Options = Options { entry: None, sm: 90, trusted: false };
+const OPTIONS: Options = Options { entry: None, sm: 90, cluster: 8, trusted: false };
 const OUTPUT: &str = "@group(0) @binding(0) var<storage, read_write> out: array<u32>;";
 
 /// A source with `declarations` from line 1, and `body` on the line after them.
@@ -51,7 +51,7 @@ fn names_the_line_and_the_construct() {
 
 #[test]
 fn needs_one_compute_entry_point() {
-    refusal("", &OPTIONS, "no @compute entry point");
+    refusal("", &OPTIONS, "no `@compute` entry point");
     let two = source("@compute @workgroup_size(2) fn other() {}", "");
     refusal(&two, &OPTIONS, "other, main");
     refusal(&two, &Options { entry: Some("third"), ..OPTIONS }, "`third`");
@@ -67,33 +67,13 @@ fn refuses_what_the_device_lacks() {
 }
 
 #[test]
-fn bounds_inlining() {
-    let chain = |count: usize, calls: usize| {
-        let function = |i| format!("fn f{i}() {{ {} }}\n", format!("f{}();", i + 1).repeat(calls));
-        let functions: String = (0..count).map(function).collect();
-        source(&format!("{functions}fn f{count}() {{ out[0] += 1; }}"), "f0();")
-    };
-    refusal(&chain(60, 2), &OPTIONS, "too large");
-    refusal(&chain(1100, 1), &OPTIONS, "1024 deep");
-}
-
-#[test]
-fn bounds_chains_and_nesting() {
-    let sum =
-        |terms: usize| source("", &format!("let x = out[0]; out[0] = x{};", "+x".repeat(terms)));
-    translate(&sum(4090), &OPTIONS).unwrap();
-    refusal(&sum(100_000), &OPTIONS, "4096 operators");
-    refusal(&sum(5000).replace("+x", "+x/*;*/"), &OPTIONS, "4096 operators");
-
-    let branches = |count| source("", &("if out[0] == 1 { return; } else ".repeat(count) + "{}"));
-    translate(&branches(200), &OPTIONS).unwrap();
-    refusal(&branches(1100), &OPTIONS, "deep");
-    refusal(&branches(20_000), &OPTIONS, "4096 `else`");
-
-    let nested = |open: &str, close: &str| format!("{}{}", open.repeat(9999), close.repeat(9999));
-    refusal(&source("", &nested("{", "}")), &OPTIONS, "nest");
-    refusal(&source("", &format!("out[0] = {};", nested("(", ")"))), &OPTIONS, "recursion");
-    refusal(&" ".repeat(2 << 20), &OPTIONS, "bytes");
+fn translates_the_deepest_sources_that_the_front_end_allows() {
+    let sum = format!("let x = out[0]; out[0] = x{};", "+x".repeat(4090));
+    translate(&source("", &sum), &OPTIONS).unwrap();
+    let branches = "if out[0] == 1 { return; } else ".repeat(4096) + "{}";
+    translate(&source("", &branches), &OPTIONS).unwrap();
+    let calls: String = (0..1000).map(|i| format!("fn f{i}() {{ f{}(); }}\n", i + 1)).collect();
+    translate(&source(&(calls + "fn f1000() { out[0] += 1; }"), "f0();"), &OPTIONS).unwrap();
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Compiling, caching, and the arguments of a launch.
 
 use registry_core::expr::{Expr, Node};
-use registry_core::{Attr, DType, DeviceError, OpSpec, Primitive, Reducer};
+use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec, Primitive, Reducer};
 
 use super::rig::{Rig, buffers, floats, hex, names, ptx_op, run};
 
@@ -136,7 +136,7 @@ fn scratch_is_held_only_while_a_dispatch_is_queued() {
     let rig = Rig::new("");
     let device = rig.open();
     let sum = Primitive::Reduce { expr: first_input(), reducer: Reducer::Sum, axes: 1 };
-    let total = registry_core::OperandSpec::contiguous(DType::F32, &[]);
+    let total = OperandSpec::contiguous(DType::F32, &[]);
     let kernel = device.prepare(&OpSpec::of_primitive(sum, vec![floats(1 << 24)], total)).unwrap();
     let (x, y) = (device.alloc(DType::F32, 1 << 24).unwrap(), device.alloc(DType::F32, 1).unwrap());
     let used = device.sample().unwrap().pool_used;
@@ -165,4 +165,20 @@ fn the_cache_is_bounded_and_never_unloads_under_queued_work() {
     // What is loaded is the cache's 1,024, and the one that was evicted while it is held.
     assert_eq!(rig.count("cuModuleLoadDataEx") - rig.count("cuModuleUnload"), 1025);
     run(&device, &held.unwrap(), &[&x], &y, &[0, 0]).unwrap();
+}
+
+#[test]
+fn clusters_are_no_larger_than_the_driver_allows() {
+    let rows = OperandSpec::contiguous(DType::F32, &[256, 32_768]);
+    let softmax = OpSpec::new("softmax", vec![rows.clone()], vec![rows]).with("axis", Attr::Int(1));
+    let failing = "cuOccupancyMaxPotentialClusterSize 801 cluster 1";
+    for (script, size) in [("cluster 16", 8), ("cluster 7", 4), ("cluster 2", 2), (failing, 1)] {
+        let rig = Rig::new(script);
+        let device = rig.open();
+        let [x, y] = buffers(&device);
+        let kernel = device.prepare(&softmax).unwrap().kernel;
+        let calls = rig.calls_of(|| run(&device, &kernel, &[&x], &y, &[]).unwrap());
+        let found = calls.iter().find_map(|call| call.strip_prefix("in clusters of "));
+        assert_eq!(found.map_or(1, |found| found.parse().unwrap()), size, "{script}");
+    }
 }

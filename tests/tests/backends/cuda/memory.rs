@@ -7,6 +7,7 @@ use registry_core::{DType, DeviceError};
 
 use super::rig::{Rig, buffers, first_device, names};
 
+const WAIT_FOR_EVERY_STREAM: [&str; 2] = ["cuMemAlloc_v2 1", "cuMemFree_v2"];
 const MIB: usize = 1 << 20;
 
 /// Bytes with no period that a chunk's length could share.
@@ -190,7 +191,7 @@ fn a_shared_buffer_is_not_reused_until_the_whole_device_has_been_idle() {
     let device = rig.open();
     let address = buffers::<1>(&device)[0].address().unwrap();
     assert_ne!(buffers::<1>(&device)[0].address().unwrap(), address);
-    assert_eq!(names(&rig.calls_of(|| device.trim().unwrap()))[0], "cuCtxSynchronize");
+    assert_eq!(rig.calls_of(|| device.trim().unwrap())[..2], WAIT_FOR_EVERY_STREAM);
     for _ in 0..1000 {
         buffers::<1>(&device)[0].address().unwrap();
     }
@@ -232,7 +233,10 @@ fn an_import_that_was_passed_on_is_released_after_every_stream() {
         }
         drop(imported);
         released.recv().unwrap();
-        assert_eq!(rig.count("cuCtxSynchronize"), waits);
+        assert_eq!(
+            rig.driver.calls().windows(2).filter(|it| *it == WAIT_FOR_EVERY_STREAM).count(),
+            waits
+        );
     }
 }
 

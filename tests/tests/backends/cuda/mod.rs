@@ -2,6 +2,7 @@
 //! `registry-host check` proves results, on real hardware.
 #![cfg(target_os = "linux")]
 
+mod capture;
 mod graphs;
 mod kernels;
 mod memory;

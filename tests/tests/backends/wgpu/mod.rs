@@ -5,3 +5,4 @@ mod failures;
 mod queue;
 mod rig;
 mod transfers;
+mod users_kernels;

@@ -31,6 +31,8 @@ pub struct Chip {
     pub multiprocessors: u32,
     /// The most shared memory that a block can have.
     pub shared_bytes: u32,
+    /// The most blocks in a cluster.
+    pub cluster: u32,
 }
 
 impl Chip {
@@ -47,7 +49,9 @@ impl Chip {
             let launch = Launch::new(&tiling, sizes, self.multiprocessors)?;
             let waves = u64::from(launch.tiles.div_ceil(self.multiprocessors));
             let time = 1000 * waves * u64::from(tiling.tile[0] * tiling.tile[1]) / speed;
-            let fits = tiling.family == family && tiling.shared_bytes() <= self.shared_bytes;
+            let fits = tiling.family == family
+                && tiling.shared_bytes() <= self.shared_bytes
+                && tiling.cluster <= self.cluster;
             fits.then_some((time, tiling, launch))
         });
         let (_, tiling, launch) = timed.min_by_key(|(time, ..)| *time)?;
