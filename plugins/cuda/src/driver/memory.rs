@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicPtr;
 
 use registry_core::DeviceError;
 
+use super::table::Core;
 use super::{Current, Queue, code};
 
 /// An allocation on the device. Dropping it waits for queued work.
@@ -89,11 +90,12 @@ impl Current<'_> {
     /// streams use a block, but it passes over those that are being captured.
     pub fn wait_for_every_stream(&self) -> Result<(), DeviceError> {
         let mut address = 0;
-        // SAFETY: the first call writes one address, which nothing uses before the second frees it.
-        unsafe {
-            self.queue.check("cuMemAlloc", (self.core().alloc)(&mut address, 1))?;
-            self.queue.check("cuMemFree", (self.core().free)(address))
-        }
+        // SAFETY: it writes one address.
+        self.queue.check("cuMemAlloc", unsafe { (self.core().alloc)(&mut address, 1) })?;
+        // SAFETY: nothing uses the byte, and it is freed again only if this fails.
+        let free = move |core: &Core| unsafe { (core.free)(address) };
+        let waited = self.queue.check("cuMemFree", free(self.core()));
+        waited.inspect_err(|_| self.queue.retire("cuMemFree", free))
     }
 
     /// The ordinal of the device that holds `address`, or `None` if the driver doesn't know it.

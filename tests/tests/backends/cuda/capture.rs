@@ -106,6 +106,6 @@ fn after_a_failed_wait_nothing_is_freed_released_or_reused() {
     released.recv().unwrap();
     assert_eq!(device.wait(None), Ok(true));
     let calls = rig.calls_of(|| device.trim().unwrap());
-    // One call makes the wait, and the others free the two buffers.
-    assert_eq!(names(&calls).iter().filter(|&&name| name == "cuMemFree_v2").count(), 3);
+    // Two free the bytes that this wait and the failed one were made with, and two the buffers.
+    assert_eq!(names(&calls).iter().filter(|&&name| name == "cuMemFree_v2").count(), 4);
 }

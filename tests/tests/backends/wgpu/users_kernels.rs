@@ -83,7 +83,7 @@ fn deep_branches_give_the_right_answer_or_the_limit() {
         format!("switch x {{ {cases} default {{ return -1; }} }}"),
         format!("var n = 0; for (var j = 0; j < x; j++) {{ {continues} }} return n;"),
     ] {
-        run(&machine, "", &body, "[0]", &[]).exits(1).complains("levels of branches");
+        run(&machine, "", &body, "[0]", &[]).exits(2).complains("levels of branches");
     }
 }
 
@@ -104,8 +104,8 @@ fn scalars_take_their_declared_types_in_a_padded_struct() {
             format!("struct P {{ scale: f32, shift: vec3i, count: u32, wide: u64 }} {space} p: P;");
         let run = |scalars: &[&str]| run(&machine, &declarations, body, "[1,2]", scalars);
         gives(run(&["10", "0", "0", "-3.0", "1e2", "18446744073709551615"]), "[106, 116]");
-        run(&["10", "0", "0", "0", "-1", "0"]).exits(1).complains("-1 doesn't fit `p.count`");
-        run(&["10"]).exits(1).complains("takes 6: p.scale, p.shift.x");
+        run(&["10", "0", "0", "0", "-1", "0"]).exits(2).complains("-1 doesn't fit `p.count`");
+        run(&["10"]).exits(2).complains("takes 6: p.scale, p.shift.x");
     }
 }
 
