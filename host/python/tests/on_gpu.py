@@ -430,7 +430,9 @@ def an_import_during_a_capture_leaves_it_valid() -> None:
 @check
 def memory_that_was_shared_waits_for_a_stream_that_we_never_saw() -> None:
     for passed_on in False, True, False, True:
-        ours = device.from_dlpack(torch.ones(N, device="cuda")) if passed_on else device.full(N, 1.0)
+        ours = (
+            device.from_dlpack(torch.ones(N, device="cuda")) if passed_on else device.full(N, 1.0)
+        )
         theirs, side = torch.from_dlpack(ours), torch.cuda.Stream()
         device.trim()
         torch.cuda.synchronize()
