@@ -7,8 +7,9 @@ use registry_core::DType::{self, F32, F64};
 use registry_runtime::{Attrs, Graph, Result, Tensor};
 
 use super::Set;
+use crate::call::call;
 use crate::case::{Buffers, Case, Outcome, Trial};
-use crate::compare::{compare, download};
+use crate::compare::{compare, download, verify};
 use crate::input::extremes;
 use crate::tolerance::{Estimate, Tolerance};
 
@@ -46,6 +47,13 @@ const TRANSCENDENTAL: &[Chain] = &[
 ];
 
 pub fn add(set: &mut Set) {
+    // An op on one value twice can be rewritten even when it runs alone, so these need the reference.
+    for (op, formula) in [("sub", "a - a"), ("div", "a / a")] {
+        for dtype in [F32, F64] {
+            let name = format!("fusion/{dtype}/{op}-of-one-value");
+            set.add(Case::new(name, &[dtype], move |trial| with_itself(trial, dtype, op, formula)));
+        }
+    }
     let of_doubles = set.either(&ALGEBRAIC[..EVERY_DTYPE], ALGEBRAIC);
     for (dtype, chains) in [(F32, [ALGEBRAIC, TRANSCENDENTAL].concat()), (F64, of_doubles)] {
         for (name, steps) in chains {
@@ -76,6 +84,13 @@ fn composed(steps: &[&str]) -> String {
     earlier.fold(steps[steps.len() - 1].to_owned(), |formula, (name, step)| {
         formula.replace(name, &format!("({step})"))
     })
+}
+
+fn with_itself(trial: &mut Trial<'_>, dtype: DType, op: &'static str, formula: &str) -> Outcome {
+    let x = extremes(dtype, 0).generate(&mut trial.random);
+    let result = map(formula, &[trial.upload(&x)?])?;
+    let expected = call(op, []).expected(&[x.clone(), x]);
+    verify(&format!("`{formula}`"), &expected[0], &result, Tolerance::of(op))
 }
 
 fn run(trial: &mut Trial<'_>, dtype: DType, steps: &'static [&'static str]) -> Outcome {
