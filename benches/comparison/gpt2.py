@@ -3,18 +3,60 @@
 import copy
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from .ours import Programs, json_from
-from .torch_ops import forbid_tf32
+from .torch_ops import as_cuda_graph, forbid_tf32
 
 PROMPT = [464, 3616, 286, 1204, 318]
 TOKENS = 128
 RUNS = 3
+
+
+class Decoder:
+    """One step of the model over a cache of fixed size, with nothing in it that needs the host."""
+
+    def __init__(self, model: Any) -> None:
+        config, length = model.config, len(PROMPT) + TOKENS
+        self.model, self.places = model, torch.arange(length, device="cuda")
+        self.token, self.position = torch.zeros((2, 1), dtype=torch.long, device="cuda")
+        head = (1, config.n_head, length, config.n_embd // config.n_head)
+        self.cache = torch.zeros((config.n_layer, 2, *head), device="cuda")
+
+    def step(self) -> None:
+        body = self.model.transformer
+        x = body.wte(self.token) + body.wpe(self.position)
+        mask = torch.where(self.places <= self.position, 0.0, -torch.inf)[None]
+        for block, cache in zip(body.h, self.cache, strict=True):
+            qkv = block.attn.c_attn(block.ln_1(x)).view(3, 1, cache.shape[2], 1, -1)
+            cache.index_copy_(3, self.position, qkv[1:])
+            mixed = functional.scaled_dot_product_attention(qkv[0], cache[0], cache[1], mask)
+            x = x + block.attn.c_proj(mixed.reshape(1, -1))
+            hidden = functional.gelu(block.mlp.c_fc(block.ln_2(x)), approximate="tanh")
+            x = x + block.mlp.c_proj(hidden)
+        torch.argmax(self.model.lm_head(body.ln_f(x)), -1, out=self.token)
+        self.position += 1
+
+    def run(self, step: Callable[[], None]) -> float:
+        self.position.zero_()
+        for token in PROMPT:
+            self.token.fill_(token)
+            step()
+        expected = self.model(torch.tensor([PROMPT], device="cuda")).logits[0, -1].argmax()
+        if self.token.item() != expected.item():
+            raise RuntimeError("the peer's step and its model predict different tokens")
+        start = time.perf_counter()
+        for _ in range(TOKENS):
+            self.token.item()
+            step()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / TOKENS
 
 
 class Model:
@@ -32,21 +74,12 @@ class Model:
         self.peer.eval().requires_grad_(False).save_pretrained(folder)
         self.folder = folder
 
-    def _peer_run(self) -> float:
-        output = self.peer(torch.tensor([PROMPT], device="cuda"), use_cache=True)
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(TOKENS):
-            token = output.logits[:, -1:].argmax(-1)
-            token.item()
-            output = self.peer(token, past_key_values=output.past_key_values, use_cache=True)
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / TOKENS
-
     def peer_seconds(self) -> float:
-        """For each token, in a plain loop, which spares the peer the overhead of `generate`."""
+        """For each token, with PyTorch's step replayed as a CUDA graph, as ours is."""
         with torch.inference_mode():
-            return statistics.median(self._peer_run() for _ in range(RUNS))
+            decoder = Decoder(self.peer)
+            step = as_cuda_graph(decoder.step)
+            return statistics.median(decoder.run(step) for _ in range(RUNS))
 
     def _command(self, programs: Programs, device: str) -> list[str]:
         command = [programs.find("gpt2"), ",".join(map(str, PROMPT)), "--ids", "--json"]

@@ -151,7 +151,7 @@ def _run_gpt2(programs: Programs, results: list[Result], check: bool) -> None:
         seconds = model.peer_seconds()
         for result in results:
             with _failing([result]):
-                result.peers[targets.TRANSFORMERS] = seconds
+                result.peers[targets.TORCH_GRAPH] = seconds
                 result.ours = Timed([], model.our_seconds(programs, result.device))
                 if check:
                     _judge(result, model.our_error(programs, result.device))

@@ -61,3 +61,19 @@ def random_inputs(op: Op, shapes: Shapes, device: str) -> list[Tensor]:
 def forbid_tf32() -> None:
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
+
+
+def as_cuda_graph(work: Callable[[], object]) -> Callable[[], None]:
+    """Captures `work` after three runs of it, and gives the function that replays it."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            work()
+    with torch.cuda.graph(graph):
+        work()
+
+    def replay(_tensors_of: object = work) -> None:
+        graph.replay()
+
+    return replay

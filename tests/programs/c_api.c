@@ -272,6 +272,19 @@ static void *compute_and_fail(void *op) {
         FAILS(rh_run(cpu, op, &matrix, 1, NULL, &tensor, 1), RH_ERROR_UNKNOWN_OP, op);
         OK(rh_run(cpu, "matmul", (rh_tensor *[]){matrix, matrix}, 2, NULL, &tensor, 1));
         expect(tensor, 4, (double[]){5, 4, 4, 5});
+
+        /* Every other request has a bad index, which fails that request alone. */
+        rh_tensor *row;
+        float values[2];
+        OK(rh_tensor_upload(cpu, RH_DTYPE_I32, NULL, 0, &(int32_t){round % 2 * 7}, 4, &row));
+        OK(rh_run(cpu, "gather", (rh_tensor *[]){matrix, row}, 2, NULL, &tensor, 1));
+        rh_tensor_free(row);
+        if (round % 2 == 0) {
+            expect(tensor, 2, (double[]){2, 1});
+            continue;
+        }
+        FAILS(rh_tensor_download(tensor, values, sizeof values), RH_ERROR_FAULT, "index 7");
+        rh_tensor_free(tensor);
     }
     return NULL;
 }

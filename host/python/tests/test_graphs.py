@@ -76,6 +76,47 @@ def test_state_is_updated_in_place_and_what_was_taken_out_keeps_its_values(
     np.testing.assert_array_equal(taken[0], X * [[1], [1], [0], [0]])
 
 
+def test_a_captured_state_carries_over_between_replays(device: rh.Device) -> None:
+    def add(x: rh.Tensor, *, state: rh.State) -> rh.Tensor:
+        state[0] += x
+        return state[0]
+
+    inner, one, count = rh.Graph(add), device.upload(1), rh.State(device.upload(0))
+    outer = rh.Graph(lambda x: inner(x, state=count))
+    assert [outer(one).item() for _ in range(3)] + [count[0].item()] == [1, 2, 3, 3]
+    count[0] = device.upload(10)
+    direct, reader = rh.Graph(lambda x: add(x, state=count)), rh.Graph(lambda x: count[0] * x)
+    assert [each(one).item() for each in (outer, reader, direct, reader, outer)] == [
+        11,
+        11,
+        12,
+        12,
+        13,
+    ]
+
+    local = rh.Graph(lambda x: inner(x, state=rh.State(device.zeros((), "i32"))))
+    assert [local(one).item() for _ in range(2)] == [1, 1]
+
+
+def test_bad_data_fails_only_what_is_computed_from_it(device: rh.Device) -> None:
+    data = device.upload([1, 2, 3])
+    graph = rh.Graph(lambda x, at: (x.gather(at) * 2, x + 1))
+    for picked, other in graph(data, 99), (data.gather(99) * 2, data + 1):
+        assert other.numpy().tolist() == [2, 3, 4]
+        for read in picked.numpy, picked.item, (picked + 1).numpy, picked.__dlpack__:
+            with pytest.raises(rh.FaultError, match="gather: index 99 is out of range for 3"):
+                read()
+    assert graph(data, 1)[0].item() == 4
+
+
+def test_a_number_is_not_rounded_to_a_half_type_first(device: rh.Device) -> None:
+    x = device.upload(np.array([1000, 2000, 1e-3, 0], "f2"))
+    for work in (lambda x: x / 100000), (lambda x: x[2:] * 65536.0):
+        expected = work(x.numpy().astype("f8")).astype("f2")
+        np.testing.assert_array_equal(work(x), expected)
+        np.testing.assert_array_equal(rh.Graph(work)(x), expected)
+
+
 def test_updating_state_takes_no_second_buffer() -> None:
     def bump(*, state: rh.State) -> None:
         state[0] += 1

@@ -137,7 +137,7 @@ impl DevicePool {
         let upload = |device: &Device| {
             let tensors =
                 results.iter().map(|result| result.upload(device)).collect::<Result<_>>()?;
-            device.wait().map(|()| tensors)
+            device.finish(None).map(|_| tensors)
         };
         match self.iter().position(|member| member == home) {
             Some(member) => self.attempt(member, upload)?.map_or_else(|| self.on_any(upload), Ok),

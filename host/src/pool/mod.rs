@@ -214,7 +214,7 @@ impl DevicePool {
             Err(error) => error,
         };
         // The work may have touched other devices, so the member is asked whether it was the one.
-        if !is_loss(&error) || !device.wait().as_ref().is_err_and(is_loss) {
+        if !is_loss(&error) || !device.finish(None).as_ref().is_err_and(is_loss) {
             return Err(error);
         }
         let mut losses = self.0.losses.lock();

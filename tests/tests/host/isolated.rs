@@ -169,17 +169,39 @@ fn work_is_queued_without_round_trips_and_waits_can_give_up() {
 }
 
 #[test]
-fn a_fault_behind_an_abandoned_wait_is_reported_once() {
+fn a_fault_behind_an_abandoned_wait_stays_with_its_result() {
     let rig = Rig::new();
     let device = rig.open();
     let (data, index) = (device.upload(&[1i32], [1]).unwrap(), device.scalar(5i32).unwrap());
     drop(device.zeros(DType::U8, [1 << 16]));
     rig.stall(&device);
-    data.gather(&index, 0).unwrap();
+    let picked = data.gather(&index, 0).unwrap();
     assert!(!device.wait_timeout(Duration::ZERO).unwrap());
     rig.resume();
-    assert_eq!(failure(data.to_vec::<i32>()), DeviceError::Fault(Faults::INDEX_OUT_OF_RANGE));
+    assert_eq!(data.to_vec::<i32>().unwrap(), [1]);
+    for _ in 0..2 {
+        assert_eq!(failure(picked.to_vec::<i32>()), DeviceError::Fault(Faults::INDEX_OUT_OF_RANGE));
+    }
     computes(&device);
+}
+
+#[test]
+fn a_graph_that_outlives_its_devices_keeps_no_worker() {
+    let graph = registry_host::Graph::new(|x| {
+        let own = x[0].device().upload(&[1, 0], [2])?;
+        Ok(vec![x[0].neg()?.gather(&own.abs()?, 0)?.neg()?])
+    });
+    let rig = Rig::new();
+    for _ in 0..3 {
+        let device = rig.open();
+        let (worker, x) = (device.worker_pid().unwrap(), device.upload(&[4, 5], [2]).unwrap());
+        assert_eq!(graph.run(&[&x]).unwrap()[0].to_vec::<i32>().unwrap(), [5, 4]);
+        // This one is never read, so the device still holds what it needs to judge it.
+        graph.run(&[&x]).unwrap();
+        drop((device, x));
+        eventually("the worker ended", || !registry_tests::processes::is_running(worker));
+    }
+    assert_eq!(graph.compiled_signatures(), 0);
 }
 
 #[test]

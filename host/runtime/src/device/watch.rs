@@ -174,7 +174,8 @@ impl Device {
 
     /// Waits for the work queued so far, and returns `false` if `timeout` passes first. It reports no
     /// fault that belongs to a result.
-    pub(crate) fn finish(&self, timeout: Option<Duration>) -> Result<bool> {
+    #[doc(hidden)]
+    pub fn finish(&self, timeout: Option<Duration>) -> Result<bool> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         self.observe(deadline, || {
             self.handle()
