@@ -121,8 +121,8 @@ static void bad_options_and_selectors(void) {
     FAILS(rh_device_open(registry, "cuda", NULL, &device), RH_ERROR_UNAVAILABLE, "not-installed");
     CHECK(strstr(rh_last_error_reason(), "\"kind\":\"not-installed\""));
     FAILS(rh_device_open(registry, "abacus", NULL, &device), RH_ERROR_UNAVAILABLE, "abacus");
-    CHECK(!rh_last_error_reason());
     FAILS(rh_device_open(registry, "", NULL, &device), RH_ERROR_SELECTOR, "selector");
+    CHECK(!rh_last_error_reason());
     FAILS(rh_device_open(registry, "cpu", OPTIONS("threads=0"), &device), RH_ERROR_UNAVAILABLE,
           "threads");
 

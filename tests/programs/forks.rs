@@ -1,10 +1,11 @@
 //! Uses a device, forks, and uses it again on both sides.
 //!
 //! ```text
-//! forks PLUGIN_DIR SELECTOR [isolated | no-worker | foreign]
+//! forks PLUGIN_DIR SELECTOR [isolated | no-worker | foreign | busy]
 //! ```
 //!
-//! With `foreign`, another library starts CUDA before the fork, and the host does nothing.
+//! With `foreign`, another library starts CUDA before the fork, and the host does nothing. With
+//! `busy`, other threads compute and probe during each of many forks.
 
 #[cfg(not(unix))]
 fn main() {}
@@ -34,7 +35,7 @@ mod unix {
         unsafe {
             match libc::fork() {
                 0 => {
-                    libc::alarm(120);
+                    libc::alarm(60);
                     work();
                     std::process::exit(0)
                 }
@@ -53,7 +54,35 @@ mod unix {
         assert!(y == [0.0, 2.0] || device.entry().kind == "cuda", "{y:?}");
     }
 
+    fn fork_among_busy_threads(registry: &Registry, selector: &str) {
+        let tensor = registry.open(selector).unwrap().upload(&[1.0f32; 64], [64]).unwrap();
+        let (busy, probing) = (tensor.clone(), registry.clone());
+        // These run until the process exits.
+        std::thread::spawn(move || {
+            for length in (1..=64).cycle() {
+                busy.slice(0, 0..length).unwrap().relu().unwrap().to_vec::<f32>().unwrap();
+            }
+        });
+        std::thread::spawn(move || {
+            loop {
+                probing.refresh();
+                probing.open("cpu").unwrap();
+            }
+        });
+        for _ in 0..40 {
+            in_child(|| {
+                assert!(tensor.relu().unwrap_err().to_string().contains("forked"));
+                works(&registry.open("cpu").unwrap());
+            });
+        }
+        // SAFETY: it has no preconditions. A driver's exit handlers would race with the threads.
+        unsafe { libc::_exit(0) }
+    }
+
     pub fn run(registry: &Registry, selector: &str, mode: &str) {
+        if mode == "busy" {
+            return fork_among_busy_threads(registry, selector);
+        }
         if mode == "foreign" {
             // SAFETY: this is `cuInit`'s signature, and the library is never unloaded.
             unsafe {

@@ -12,7 +12,7 @@ fn survives(machine: &Machine, selector: &str, modes: &[&str]) {
 
 #[test]
 fn a_child_opens_wgpu_again() {
-    survives(&Machine::new().with_lavapipe(), "wgpu", &["", "isolated", "no-worker"]);
+    survives(&Machine::new().with_lavapipe(), "wgpu", &["", "isolated", "no-worker", "busy"]);
 }
 
 #[test]
