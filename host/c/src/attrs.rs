@@ -6,8 +6,8 @@ use std::ptr::null_mut;
 use registry_host::{AttrValue, Attrs};
 
 use crate::error::{Result, guard, rh_status};
+use crate::handles::rh_tensor;
 use crate::pointer::{array, free, handle, one, one_mut, out, text};
-use crate::tensor::rh_tensor;
 
 /// Named settings of an op. Those left out take their defaults, and setting one again replaces it.
 pub struct rh_attrs(pub(crate) Attrs);

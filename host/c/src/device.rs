@@ -1,24 +1,17 @@
 //! Opening a device, and running ops on it.
 
-use std::ffi::{CString, c_char};
+use std::ffi::c_char;
 use std::ptr::{null, null_mut};
 
-use registry_host::{Attrs, Device, Selection, Tensor};
+use registry_host::{Attrs, Selection, Tensor};
 use serde_json::json;
 
 use crate::attrs::rh_attrs;
-use crate::error::{Failure, Result, guard, rh_status};
+use crate::error::{Failure, Result, c_string, guard, rh_status};
+use crate::handles::{rh_device, rh_tensor};
 use crate::options;
-use crate::pointer::{array, array_mut, c_string, free, handle, one, out, text, texts};
+use crate::pointer::{array, array_mut, free, handle, one, out, text, texts};
 use crate::registry::rh_registry;
-use crate::tensor::rh_tensor;
-
-/// An open device: one in-order queue, and the memory of its tensors.
-pub struct rh_device {
-    pub(crate) device: Device,
-    id: CString,
-    selection: Selection,
-}
 
 /// Opens the best route that meets `selector`: "auto", "gpu", a kind ("cuda"), an id ("wgpu:0"), a
 /// UUID, a PCI address, or a comma-separated list of these in order of preference.

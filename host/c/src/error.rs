@@ -7,8 +7,6 @@ use std::ptr::null;
 
 use registry_host::{DeviceError, Error};
 
-use crate::pointer::c_string;
-
 /// RH_OK, or an RH_ERROR_ code. A later release may add codes.
 pub type rh_status = i32;
 
@@ -144,4 +142,9 @@ mod tests {
         let message = last(|failure| failure.message.clone()).unwrap();
         assert_eq!(message.to_str(), Ok("a bug in registry-host: index 0 is\u{fffd}odd"));
     }
+}
+
+/// `text` for C, with any zero byte in it replaced.
+pub(crate) fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }

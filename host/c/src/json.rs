@@ -2,8 +2,7 @@
 
 use std::ffi::{CString, c_char};
 
-use crate::error::{Failure, Result};
-use crate::pointer::c_string;
+use crate::error::{Failure, Result, c_string};
 
 pub(crate) fn owned(json: serde_json::Result<String>) -> Result<*mut c_char> {
     let json = json.map_err(|error| Failure::internal(&error.to_string()))?;

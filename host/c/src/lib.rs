@@ -20,6 +20,7 @@ mod dtype;
 mod tensor;
 
 mod attrs;
+mod handles;
 mod json;
 mod options;
 mod pointer;

@@ -5,7 +5,7 @@
 //! Each function here takes a pointer that is null, or valid as its type says for as long as the
 //! result is used. `name` is the parameter's name in the header.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, c_char};
 use std::ptr::NonNull;
 
 use crate::error::{Failure, Result, guard};
@@ -76,10 +76,6 @@ pub(crate) unsafe fn texts<'a>(name: &str, list: *const *const c_char) -> Result
         }
     }
     Ok(texts)
-}
-
-pub(crate) fn c_string(text: &str) -> CString {
-    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }
 
 pub(crate) fn handle<T>(value: T) -> *mut T {

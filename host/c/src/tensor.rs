@@ -5,13 +5,10 @@ use std::ptr::{null, null_mut};
 
 use registry_host::Tensor;
 
-use crate::device::rh_device;
 use crate::dtype::{self, rh_dtype};
 use crate::error::{Failure, guard, rh_status};
+use crate::handles::{rh_device, rh_tensor};
 use crate::pointer::{array, array_mut, free, handle, one, out};
-
-/// An array on a device. Its values never change.
-pub struct rh_tensor(pub(crate) Tensor);
 
 /// Copies `size` bytes of packed elements, in row-major order, to a new tensor. `shape` has the
 /// lengths of its `rank` axes, and `size` must be exactly what they need. A rank of 0 is one number.

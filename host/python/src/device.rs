@@ -6,9 +6,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use registry_host::{self as host, Attrs};
 
-use crate::error::{self, OrRaise};
+use crate::error::OrRaise;
+use crate::handle::{Tensor, check_process};
 use crate::process::Held;
-use crate::tensor::Tensor;
 use crate::{arrays, dlpack, op, values, waiting};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -22,17 +22,6 @@ impl From<host::Device> for Device {
     fn from(device: host::Device) -> Self {
         Self(Held::new(device))
     }
-}
-
-/// Whether the device computes in this process's own memory, with no driver.
-pub fn is_plain_cpu(device: &host::Device) -> bool {
-    device.entry().kind == "cpu" && device.worker_pid().is_none()
-}
-
-/// No driver survives a fork: a call would fail or hang.
-#[inline]
-pub fn check_process(py: Python<'_>, device: &host::Device, inherited: bool) -> PyResult<()> {
-    if inherited && !is_plain_cpu(device) { Err(error::inherited(py, device.id())) } else { Ok(()) }
 }
 
 impl Device {

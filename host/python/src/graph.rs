@@ -9,10 +9,10 @@ use pyo3::{PyTraverseError, PyVisit};
 use registry_host::{self as host, DType};
 
 use crate::error::{self, OrRaise};
+use crate::handle::{self, Tensor};
 use crate::process::Held;
-use crate::tensor::{self, Tensor};
 use crate::values::Number;
-use crate::{arrays, calling, device, explain, op};
+use crate::{arrays, calling, explain};
 
 /// Tensors that a graph updates in place, such as a KV cache. It is a list of fixed length.
 ///
@@ -30,7 +30,7 @@ impl State {
         let busy = |_| error::argument(py, "State", "a graph is updating it");
         let tensors = self.0.try_lock().map_err(busy)?;
         for tensor in tensors.iter() {
-            device::check_process(py, tensor.device(), self.0.is_inherited())?;
+            handle::check_process(py, tensor.device(), self.0.is_inherited())?;
         }
         Ok(tensors)
     }
@@ -47,7 +47,7 @@ impl State {
     #[new]
     #[pyo3(signature = (*tensors))]
     fn new(tensors: &Bound<'_, PyTuple>) -> PyResult<Self> {
-        let (py, tensors) = (tensors.py(), tensor::hosts("State", tensors)?);
+        let (py, tensors) = (tensors.py(), handle::hosts("State", tensors)?);
         let variables: host::Result<_> =
             py.detach(|| tensors.iter().map(host::Tensor::variable).collect());
         variables.or_raise(py).map(Self::of)
@@ -71,7 +71,7 @@ impl State {
 
     fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let tensors = self.lock(py)?.clone();
-        Ok(tensor::tuple(py, tensors)?.try_iter()?.into_any())
+        Ok(handle::tuple(py, tensors)?.try_iter()?.into_any())
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
@@ -103,11 +103,11 @@ impl Function {
         if !state.is_empty() {
             keywords.set_item("state", &recorded)?;
         }
-        let inputs = tensor::tuple(py, inputs.to_vec())?;
+        let inputs = handle::tuple(py, inputs.to_vec())?;
         let value = calling::call(self.callable.bind(py), inputs, Some(&keywords))?;
         state.clone_from_slice(&recorded.get().lock(py)?);
         let is_tuple = !value.is_none() && !value.is_instance_of::<Tensor>();
-        let outputs = tensor::returned("a graph's result", value)?;
+        let outputs = handle::returned("a graph's result", value)?;
         match self.gives_tuple.get(outputs.len()) {
             Some(earlier) if *earlier.get_or_init(|| is_tuple) != is_tuple => {
                 let problem = "its function must return a tuple for every signature, or for none";
@@ -122,9 +122,9 @@ impl Function {
 fn arguments(inputs: &Bound<'_, PyTuple>, state: &[host::Tensor]) -> PyResult<Vec<host::Tensor>> {
     let py = inputs.py();
     let mut tensors =
-        tensor::hosts("graph", inputs.iter().filter(|it| it.is_instance_of::<Tensor>()))?;
+        handle::hosts("graph", inputs.iter().filter(|it| it.is_instance_of::<Tensor>()))?;
     for (at, input) in inputs.iter().enumerate().filter(|(_, it)| !it.is_instance_of::<Tensor>()) {
-        let number = Number::of(&input)?.ok_or_else(|| op::not_a_tensor("graph", &input))?;
+        let number = Number::of(&input)?.ok_or_else(|| handle::not_a_tensor("graph", &input))?;
         let nowhere = || error::argument(py, "graph", "it needs a tensor, to know its device");
         let device = tensors.first().or(state.first()).ok_or_else(nowhere)?.device();
         let scalar = scalar(device, number, &input)?;
@@ -212,9 +212,9 @@ impl Graph {
         let outputs = self.with(inputs, state, host::Graph::step)?;
         match self.function.gives_tuple.get(outputs.len()).is_none_or(|it| it.get() == Some(&true))
         {
-            true => tensor::tuple(py, outputs).map(Bound::into_any),
+            true => handle::tuple(py, outputs).map(Bound::into_any),
             false if outputs.is_empty() => Ok(py.None().into_bound(py)),
-            false => tensor::results(py, outputs),
+            false => handle::results(py, outputs),
         }
     }
 

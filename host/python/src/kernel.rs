@@ -7,7 +7,7 @@ use registry_host as host;
 
 use crate::device::Device;
 use crate::error::{self, OrRaise};
-use crate::tensor::{self, Tensor};
+use crate::handle::{self, Tensor};
 use crate::values::{self, Number};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -77,14 +77,14 @@ impl CustomKernel {
         if overwrites_outputs {
             kernel = kernel.overwrites_outputs();
         }
-        let inputs = tensor::hosts("kernel", inputs)?;
+        let inputs = handle::hosts("kernel", inputs)?;
         let device = match (device, inputs.first()) {
             (Some(device), _) => device.host(py)?,
             (None, Some(first)) => first.device(),
             (None, None) => return Err(error::argument(py, "kernel", "give an input or `device`")),
         };
         let outputs = py.detach(|| kernel.run(device, &inputs.iter().collect::<Vec<_>>()));
-        tensor::results(py, outputs.or_raise(py)?)
+        handle::results(py, outputs.or_raise(py)?)
     }
 }
 

@@ -12,6 +12,7 @@ mod dlpack;
 mod error;
 mod explain;
 mod graph;
+mod handle;
 mod kernel;
 mod logging;
 mod monitor;
@@ -34,13 +35,13 @@ mod _native {
         device::Device,
         explain::save_text,
         graph::{Graph, State},
+        handle::Tensor,
         kernel::CustomKernel,
         monitor::{Monitor, Sampler},
         op::{Op, op_table},
         pool::Pool,
         process::{exiting, forked},
         registry::{Registry, is_fault, listing, select_from},
-        tensor::Tensor,
     };
 
     #[pymodule_init]

@@ -8,7 +8,7 @@ use registry_host::{self as host, Attrs, Operand};
 use serde_json::json;
 
 use crate::error::OrRaise;
-use crate::tensor::{self, Tensor};
+use crate::handle::{self, Tensor, not_a_tensor};
 use crate::values::{self, Number};
 
 /// An op of the library, as a method of `Tensor`.
@@ -163,13 +163,7 @@ pub fn run<'py>(
     }
     let no_device = || PyTypeError::new_err(format!("{op}: at least one input must be a Tensor"));
     let device = device.ok_or_else(no_device)?;
-    tensor::results(py, py.detach(|| device.call(op, &operands, attrs)).or_raise(py)?)
-}
-
-#[cold]
-pub fn not_a_tensor(call: &str, value: &Bound<'_, PyAny>) -> PyErr {
-    let kind = value.get_type().name().map(|name| name.to_string()).unwrap_or_default();
-    PyTypeError::new_err(format!("{call}: it takes a Tensor, not {kind}: `upload` the data first"))
+    handle::results(py, py.detach(|| device.call(op, &operands, attrs)).or_raise(py)?)
 }
 
 /// The host's table of ops, as JSON.

@@ -9,9 +9,9 @@ use registry_host::{self as host, DevicePool, Loss, Reduction, Split};
 
 use crate::device::Device;
 use crate::error::{self, OrRaise};
+use crate::handle::{self, Tensor};
 use crate::process::{Held, before_exit, is_exiting};
 use crate::registry::{self, Options, Registry};
-use crate::tensor::{self, Tensor};
 use crate::waiting::in_background;
 
 type Losses = Vec<(usize, Py<PyAny>)>;
@@ -116,13 +116,13 @@ impl Pool {
         axis: usize,
         shard_len: Option<usize>,
     ) -> PyResult<(Vec<Tensor>, Vec<usize>, Losses)> {
-        let (py, inputs) = (function.py(), tensor::hosts("DevicePool.map", inputs)?);
+        let (py, inputs) = (function.py(), handle::hosts("DevicePool.map", inputs)?);
         let split = shard_len.into_iter().fold(Split::along(axis), Split::shard_len);
         let joined = self.job(function, move |pool, work| {
             pool.map(&inputs.iter().collect::<Vec<_>>(), split, |member, shard| {
                 work.call(|function| {
-                    let shard = tensor::tuple(function.py(), shard.to_vec())?;
-                    tensor::returned("a shard's result", function.call1((member, shard))?)
+                    let shard = handle::tuple(function.py(), shard.to_vec())?;
+                    handle::returned("a shard's result", function.call1((member, shard))?)
                 })
             })
         })?;
@@ -159,7 +159,7 @@ impl Pool {
                 return Err(error::argument(py, CALL, &format!("`{other}` is not sum or mean")));
             }
         };
-        let (pool, parts) = (self.host(py)?.clone(), tensor::hosts(CALL, parts)?);
+        let (pool, parts) = (self.host(py)?.clone(), handle::hosts(CALL, parts)?);
         let reduce = move || pool.all_reduce(&parts.iter().collect::<Vec<_>>(), reduction);
         in_background(py, reduce)?.or_raise(py).map(copies)
     }

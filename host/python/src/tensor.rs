@@ -4,71 +4,16 @@ use pyo3::basic::CompareOp;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use registry_host::{self as host, Attrs, DType};
+use registry_host::{Attrs, DType};
 
 use crate::calling::call_half;
-use crate::device::{self, Device};
+use crate::device::Device;
 use crate::error::OrRaise;
-use crate::process::Held;
+use crate::handle::{self, Tensor};
 use crate::values::Number;
 use crate::{arrays, dlpack, op, waiting};
 
 type Object<'py> = Bound<'py, PyAny>;
-
-/// An immutable array on a device. Its ops queue work and return at once.
-// As a `mapping` it is never taken for a sequence of its rows, where one of tensors is wanted.
-#[pyclass(frozen, weakref, mapping, module = "registry_host")]
-pub struct Tensor(Held<host::Tensor>);
-
-impl From<host::Tensor> for Tensor {
-    fn from(tensor: host::Tensor) -> Self {
-        Self(Held::new(tensor))
-    }
-}
-
-impl Tensor {
-    #[inline]
-    pub fn host(&self, py: Python<'_>) -> PyResult<&host::Tensor> {
-        device::check_process(py, self.0.device(), self.0.is_inherited()).map(|()| &**self.0)
-    }
-}
-
-/// The host's tensors behind the arguments of `call`.
-pub fn hosts<'py>(
-    call: &str,
-    values: impl IntoIterator<Item = Object<'py>>,
-) -> PyResult<Vec<host::Tensor>> {
-    let host = |value: Object<'py>| match value.cast::<Tensor>() {
-        Ok(tensor) => tensor.get().host(value.py()).cloned(),
-        Err(_) => Err(op::not_a_tensor(call, &value)),
-    };
-    values.into_iter().map(host).collect()
-}
-
-/// What a function returned: a tensor, a tuple or list of them, or `None`.
-pub fn returned(call: &str, value: Object<'_>) -> PyResult<Vec<host::Tensor>> {
-    match value.extract::<Vec<Object<'_>>>() {
-        _ if value.is_none() => Ok(Vec::new()),
-        Ok(items) => hosts(call, items),
-        Err(_) if value.is_instance_of::<Tensor>() => hosts(call, [value]),
-        Err(_) => Err(PyTypeError::new_err(format!(
-            "{call}: it must be a Tensor, a tuple or list of them, or None, not {}",
-            value.get_type().name()?
-        ))),
-    }
-}
-
-/// One output as itself, and any other number as a tuple.
-pub fn results(py: Python<'_>, mut outputs: Vec<host::Tensor>) -> PyResult<Object<'_>> {
-    match outputs.len() {
-        1 => Ok(Bound::new(py, Tensor::from(outputs.remove(0)))?.into_any()),
-        _ => tuple(py, outputs).map(Bound::into_any),
-    }
-}
-
-pub fn tuple(py: Python<'_>, tensors: Vec<host::Tensor>) -> PyResult<Bound<'_, PyTuple>> {
-    PyTuple::new(py, tensors.into_iter().map(Tensor::from))
-}
 
 fn unary<'py>(op: &str, x: &Object<'py>) -> PyResult<Object<'py>> {
     op::run(x.py(), None, op, std::slice::from_ref(x), &Attrs::new())
@@ -81,7 +26,7 @@ fn binary<'py>(op: &str, a: &Object<'py>, b: &Object<'py>) -> PyResult<Object<'p
         if !operand.is_instance_of::<Tensor>() && Number::of(operand)?.is_none() {
             // Otherwise `==` would quietly answer `False`, and the rest would not name the cure.
             if operand.hasattr("__array_interface__")? {
-                return Err(op::not_a_tensor(op, operand));
+                return Err(handle::not_a_tensor(op, operand));
             }
             return Ok(py.NotImplemented().into_bound(py));
         }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::calling::{call, call_half, python_half};
 use crate::error;
-use crate::tensor::Tensor;
+use crate::handle::Tensor;
 
 #[derive(Clone, Copy)]
 pub enum Number {

@@ -8,6 +8,7 @@ mod examples;
 mod forks;
 mod isolated;
 mod isolated_stress;
+mod layers;
 mod manuals;
 mod pool;
 mod run;

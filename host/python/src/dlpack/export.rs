@@ -6,8 +6,8 @@ use registry_host as host;
 
 use super::abi::{self, Array};
 use super::{HOST, Place, packed_strides, permit_copy, queue_of, read_only};
-use crate::device::is_plain_cpu;
 use crate::error::OrRaise;
+use crate::handle::is_plain_cpu;
 use crate::waiting;
 
 /// CUDA's name for its legacy default stream.

@@ -9,8 +9,8 @@ use super::abi::{self, Array};
 use super::{HOST, Place, permit_copy, queue_of, read_only};
 use crate::calling::{call, call_half};
 use crate::error::OrRaise;
+use crate::handle::Tensor;
 use crate::process::Local;
-use crate::tensor::Tensor;
 use crate::waiting;
 
 fn is_on_host(place: Place) -> bool {
