@@ -68,9 +68,12 @@ fn products(multiprocessors: u32) -> Vec<OpSpec> {
 #[test]
 fn on_cuda_each_tiling_that_fits_the_chip_runs_on_each_type() {
     let chips = [
-        ("H100", Chip { wgmma: true, multiprocessors: 132, shared_bytes: 227 << 10 }),
-        ("A100", Chip { wgmma: false, multiprocessors: 108, shared_bytes: 163 << 10 }),
-        ("RTX 3070", Chip { wgmma: false, multiprocessors: 46, shared_bytes: 99 << 10 }),
+        ("H100", Chip { wgmma: true, multiprocessors: 132, cluster: 8, shared_bytes: 227 << 10 }),
+        ("A100", Chip { wgmma: false, multiprocessors: 108, cluster: 1, shared_bytes: 163 << 10 }),
+        (
+            "RTX 3070",
+            Chip { wgmma: false, multiprocessors: 46, cluster: 1, shared_bytes: 99 << 10 },
+        ),
     ];
     for (name, chip) in chips {
         let chosen = |op: &OpSpec| {

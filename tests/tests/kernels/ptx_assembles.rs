@@ -85,7 +85,7 @@ fn our_kernels_round_each_product_and_sum_on_its_own() {
     let x = OperandSpec::contiguous(DType::F32, &[64]);
     let op = OpSpec::of_primitive(map, vec![x.clone(); 2], x);
     let launches = plan(&op, &Target::cuda(90, 132)).unwrap().launches;
-    let options = Options { entry: None, sm: 90, trusted: true };
+    let options = Options { entry: None, sm: 90, cluster: 8, trusted: true };
     let ptx = translate(&launches[0].source.wgsl, &options).unwrap().ptx;
     for name in ["mul", "sub"] {
         assert!(ptx.contains(&format!("{name}.rn.f32")) && !ptx.contains(&format!("{name}.f32")));
