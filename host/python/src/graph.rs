@@ -152,10 +152,11 @@ fn scalar(
     }
     let uploaded = match number {
         Number::Bool(value) => py.detach(|| device.scalar(value)),
-        _ if given.is_instance_of::<PyInt>() => {
-            let value: i32 = given.extract()?;
-            py.detach(|| device.scalar(value))
-        }
+        _ if given.is_instance_of::<PyInt>() => match given.extract::<i32>() {
+            Ok(value) => py.detach(|| device.scalar(value)),
+            // This refuses it, with its value.
+            Err(_) => return arrays::upload("graph", device, given, None),
+        },
         _ => match given.extract::<f64>()? {
             value if (value as f32).is_finite() => py.detach(|| device.scalar(value as f32)),
             // This takes NaN and the infinities, and refuses what would become one.

@@ -57,6 +57,8 @@ def test_a_numpy_scalar_keeps_its_dtype_as_an_argument(cpu: rh.Device) -> None:
         assert (graph(x, number).dtype, graph(x, number).item()) == (dtype, number)
     with pytest.raises(rh.DTypeError, match="1e.40 don't fit f32"):
         graph(x, 1e40)
+    with pytest.raises(rh.DTypeError, match="1099511627776 don't fit i32"):
+        graph(x, 2**40)
 
 
 def test_state_is_updated_in_place_and_what_was_taken_out_keeps_its_values(
