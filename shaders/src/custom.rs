@@ -132,6 +132,11 @@ fn check_size(shader: &Shader<'_>, target: &Target) -> Result<(), DeviceError> {
         (size.operations, limits.operations, "operations"),
         (size.accesses, limits.accesses, "accesses to buffers and workgroup memory"),
         (size.inlined_local_bytes, limits.local_bytes, "bytes of function and private variables"),
+        (
+            size.indexed_value_bytes,
+            limits.local_bytes,
+            "bytes in a value that it indexes at run time",
+        ),
     ];
     match measures.into_iter().find(|(found, limit, _)| found > limit) {
         Some((found, limit, what)) => invalid(format!(

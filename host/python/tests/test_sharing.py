@@ -148,8 +148,10 @@ def test_exported_memory_is_reused_only_after_every_stream_is_idle(
     assert address_of(cuda.upload(VALUES)) != address
     driver.forget_calls()
     cuda.trim()
-    assert driver.calls("cuCtxSynchronize", "cuMemFree_")[:2] == [
-        "cuCtxSynchronize",
+    # Freeing one byte is the wait for every stream.
+    assert driver.calls("cuMemAlloc_", "cuMemFree_")[:3] == [
+        "cuMemAlloc_v2 1",
+        "cuMemFree_v2",
         "cuMemFree_v2",
     ]
 

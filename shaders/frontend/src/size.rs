@@ -32,6 +32,9 @@ pub struct Size {
     pub local_bytes: u64,
     /// The bytes of those variables if each call has copies of its own.
     pub inlined_local_bytes: u64,
+    /// The bytes of the largest constant or other value that it indexes at run time. A compiler may
+    /// copy that to a variable.
+    pub indexed_value_bytes: u64,
 }
 
 impl Size {
@@ -172,6 +175,11 @@ impl Meter<'_> {
             if let Expression::Load { pointer } = *expression {
                 size.accesses += u64::from(self.is_shared(info, pointer));
             }
+            if let Expression::Access { base, .. } = *expression
+                && let Some(ty) = info[base].ty.handle()
+            {
+                size.indexed_value_bytes = size.indexed_value_bytes.max(self.memory_bytes(ty));
+            }
             let per_operation = if is_table { 64 } else { SCALARS_PER_OPERATION };
             size.operations += scalars.div_ceil(per_operation);
             self.check(&size, span)?;
@@ -244,6 +252,7 @@ impl Meter<'_> {
                 let callee = self.functions[function.index()].clone()?;
                 size.operations += callee.operations;
                 size.accesses += callee.accesses;
+                size.indexed_value_bytes = size.indexed_value_bytes.max(callee.indexed_value_bytes);
                 size.nesting = size.nesting.max(place.nesting + callee.nesting);
                 size.branch_depth = size.branch_depth.max(place.branches + callee.branch_depth);
                 size.loop_depth = size.loop_depth.max(place.loops + callee.loop_depth);

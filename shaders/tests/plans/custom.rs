@@ -1,7 +1,7 @@
 //! What `plan_custom` accepts, and how it explains what it refuses.
 
 use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec};
-use registry_shaders::{ParamSpace, Resource, Target, plan_custom};
+use registry_shaders::{CompilerLimits, ParamSpace, Resource, Target, plan_custom};
 
 const SCALE: &str = "@group(0) @binding(0) var<storage, read> x: array<f32>;
 @group(0) @binding(1) var<storage, read_write> y: array<f32>;
@@ -58,6 +58,23 @@ fn atomics_on_floats_and_on_64_bits_need_a_device_that_has_them() {
             .replace("y[id.x] = x[id.x] * factor", &format!("atomicAdd(&y[0], {value})"));
         plan_custom(&op(&source), &Target::cuda(90, 132)).unwrap();
         assert!(refusal(&op(&source)).to_string().contains("this device lacks"));
+    }
+}
+
+#[test]
+fn what_would_stall_llvmpipe_is_refused_there() {
+    let llvmpipe = Target { compiler: CompilerLimits::LLVMPIPE, ..Target::BASELINE };
+    let doubling = (0..12).map(|at| format!("fn f{}() {{ f{at}(); f{at}(); }}", at + 1));
+    for (declarations, statement, words) in [
+        (doubling.collect::<String>() + "fn f0() { y[0] += 1; }", "f12();", "accesses"),
+        (String::new(), "var a: array<f32, 5000>; a[id.x] = 1;", "20000 bytes of function"),
+        ("const t = array<f32, 5000>();".into(), "y[0] = t[id.x];", "20000 bytes in a value"),
+    ] {
+        let op =
+            op(&(SCALE.replace("y[id.x] =", &format!("{statement} y[id.x] =")) + &declarations));
+        plan_custom(&op, &Target::BASELINE).unwrap();
+        let error = plan_custom(&op, &llvmpipe).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
     }
 }
 
