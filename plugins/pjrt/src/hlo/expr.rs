@@ -7,28 +7,38 @@ use super::math;
 use super::module::{Module, Type, Word, element};
 use super::value::Value;
 
+/// A value that an op or a node uses.
+#[derive(Clone, Copy)]
+pub struct Operand<'m> {
+    pub value: Value<'m>,
+    /// Whether no rewrite can reach into what made it, as none can for an argument.
+    pub is_opaque: bool,
+}
+
+impl<'m> Operand<'m> {
+    /// The value, for arithmetic.
+    pub fn opaque(&mut self) -> Value<'m> {
+        if !self.is_opaque {
+            *self = Self { value: self.value.opaque(), is_opaque: true };
+        }
+        self.value
+    }
+}
+
 /// Evaluates `expr` for each element of `shape`, which every input has.
 ///
 /// Each node gives what it would as an op of its own, since the operands of arithmetic are
-/// [opaque](Value::opaque). So is the result, if the module goes on to use it: `is_used`.
+/// [opaque](Value::opaque). So is the result, if it `feeds_arithmetic`.
 pub fn evaluate<'m>(
     module: &'m Module,
     expr: &Expr,
-    inputs: &[Value<'m>],
+    inputs: &[Operand<'m>],
     shape: &[usize],
-    is_used: bool,
+    feeds_arithmetic: bool,
 ) -> Result<Value<'m>, DeviceError> {
-    expr.types(&inputs.iter().map(|input| input.dtype()).collect::<Vec<_>>())?;
+    expr.types(&inputs.iter().map(|input| input.value.dtype()).collect::<Vec<_>>())?;
     let (in_graph, last) = (module.words_are_constants(), expr.nodes.len() - 1);
-    // Each node's value, and whether it is opaque already. An input is an argument, or else the
-    // result of an earlier step.
-    let mut values: Vec<(Value<'m>, bool)> = Vec::with_capacity(expr.nodes.len());
-    let operand = |values: &mut [(Value<'m>, bool)], id: NodeId| {
-        if let (value, false) = values[id] {
-            values[id] = (value.opaque(), true);
-        }
-        values[id].0
-    };
+    let mut values: Vec<Operand<'m>> = Vec::with_capacity(expr.nodes.len());
     let is_two = |id: NodeId| {
         let known = match expr.nodes[id] {
             Node::Const(dtype, bits) => Some((dtype, bits)),
@@ -39,46 +49,46 @@ pub fn evaluate<'m>(
     };
     for (id, node) in expr.nodes.iter().enumerate() {
         let value = match *node {
-            Node::Input(position) => inputs[position],
+            Node::Input(position) => inputs[position].value,
             Node::Const(dtype, bits) => module.bits(dtype, bits).splat(shape),
             Node::Scalar(dtype, position) => scalar(module, dtype, position).splat(shape),
             Node::Index(dtype, axis) => module.iota(dtype, shape, axis),
             // These don't round, and no rewrite changes what they give.
-            Node::Unary(op @ (Unary::Neg | Unary::Abs), a) => unary(op, values[a].0),
+            Node::Unary(op @ (Unary::Neg | Unary::Abs), a) => unary(op, values[a].value),
             Node::Binary(
                 op
                 @ (Binary::Min | Binary::Max | Binary::Eq | Binary::Ne | Binary::Lt | Binary::Le),
                 a,
                 b,
-            ) => binary(op, values[a].0, values[b].0),
-            Node::Unary(op, a) => unary(op, operand(&mut values, a)),
+            ) => binary(op, values[a].value, values[b].value),
+            Node::Unary(op, a) => unary(op, values[a].opaque()),
             Node::Binary(Binary::Pow, a, b) if is_two(b) => {
-                let base = operand(&mut values, a);
+                let base = values[a].opaque();
                 base * base
             }
-            Node::Binary(op, a, b) => binary(op, operand(&mut values, a), operand(&mut values, b)),
+            Node::Binary(op, a, b) => binary(op, values[a].opaque(), values[b].opaque()),
             Node::Fma(a, b, c) => {
-                let [a, b, c] = [a, b, c].map(|id| operand(&mut values, id));
+                let [a, b, c] = [a, b, c].map(|id| values[id].opaque());
                 a * b + c
             }
-            Node::Select(test, a, b) => values[test].0.select(values[a].0, values[b].0),
-            Node::Cast(to, a) if id == last && !is_used => cast(values[a].0, to),
-            Node::Cast(to, a) => cast(operand(&mut values, a), to),
-            Node::Bitcast(to, a) => values[a].0.bitcast(to),
+            Node::Select(test, a, b) => values[test].value.select(values[a].value, values[b].value),
+            Node::Cast(to, a) if id == last && !feeds_arithmetic => cast(values[a].value, to),
+            Node::Cast(to, a) => cast(values[a].opaque(), to),
+            Node::Bitcast(to, a) => values[a].value.bitcast(to),
             Node::Require(faults, ok, a) => {
-                module.require(values[ok].0, faults);
-                values[a].0
+                module.require(values[ok].value, faults);
+                values[a].value
             }
         };
         let is_opaque = match *node {
-            Node::Input(_) => true,
+            Node::Input(position) => inputs[position].is_opaque,
             Node::Scalar(..) => !in_graph,
             Node::Cast(_, a) => !in_graph && matches!(expr.nodes[a], Node::Input(_)),
             _ => false,
         };
-        values.push((value, is_opaque));
+        values.push(Operand { value, is_opaque });
     }
-    Ok(if is_used { operand(&mut values, last) } else { values[last].0 })
+    Ok(if feeds_arithmetic { values[last].opaque() } else { values[last].value })
 }
 
 fn scalar(module: &Module, dtype: DType, position: usize) -> Value<'_> {

@@ -2,6 +2,7 @@
 
 use registry_core::{DType, Faults, UpdateMode};
 
+use super::expr::Operand;
 use super::module::Word;
 use super::scatter::scatter;
 use super::value::Value;
@@ -25,18 +26,23 @@ pub fn gather<'m>(data: Value<'m>, indices: Value<'m>, axis: usize) -> Value<'m>
     ok.broadcast(&taken.shape(), &[axis]).select(taken, taken.int(0))
 }
 
-pub fn update_indices<'m>(inputs: &[Value<'m>], mode: UpdateMode, axis: usize) -> Value<'m> {
-    let (target, values) = (inputs[0], inputs[1]);
-    scatter(target, checked(inputs[2], target.shape()[axis]), values, axis, mode)
+/// The values of an update.
+fn written(mut values: Operand<'_>, mode: UpdateMode) -> Value<'_> {
+    if mode == UpdateMode::Add { values.opaque() } else { values.value }
+}
+
+pub fn update_indices<'m>(inputs: &[Operand<'m>], mode: UpdateMode, axis: usize) -> Value<'m> {
+    let (target, values) = (inputs[0].value, written(inputs[1], mode));
+    scatter(target, checked(inputs[2].value, target.shape()[axis]), values, axis, mode)
 }
 
 pub fn update_region<'m>(
-    inputs: &[Value<'m>],
+    inputs: &[Operand<'m>],
     mode: UpdateMode,
     start: &[usize],
     dynamic: &[usize],
 ) -> Value<'m> {
-    let (target, values) = (inputs[0], inputs[1]);
+    let (target, values) = (inputs[0].value, written(inputs[1], mode));
     let (module, whole, part) = (target.module, target.shape(), values.shape());
     let fits = |axis: usize| {
         let fixed = if dynamic.contains(&axis) { 0 } else { start[axis] };
@@ -52,7 +58,7 @@ pub fn update_region<'m>(
     };
     let mut corner: Vec<_> = start.iter().map(coordinate).collect();
     for (&axis, shift) in dynamic.iter().zip(&inputs[2..]) {
-        corner[axis] = corner[axis] + shift.convert(DType::I64);
+        corner[axis] = corner[axis] + shift.value.convert(DType::I64);
     }
     let inside = dynamic.iter().map(|&axis| {
         let (at, last) = (corner[axis], (whole[axis] - part[axis]) as i64);
@@ -61,7 +67,10 @@ pub fn update_region<'m>(
     let inside = inside.reduce(|a, b| a & b);
 
     let old = || if part == whole { target } else { target.dynamic_slice(&corner, &part) };
-    let mut new = if mode == UpdateMode::Add { old() + values } else { values };
+    let mut new = match mode {
+        UpdateMode::Add => Operand { value: old(), ..inputs[0] }.opaque() + values,
+        UpdateMode::Set => values,
+    };
     if let Some(inside) = inside {
         module.require(inside, Faults::INDEX_OUT_OF_RANGE);
         new = inside.select(new, old());

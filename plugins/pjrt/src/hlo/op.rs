@@ -2,6 +2,7 @@
 
 use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec, Place, Primitive, Reducer};
 
+use super::expr::Operand;
 use super::module::Module;
 use super::value::Value;
 use super::{Target, attention, expr, indexed, linalg, reduce, rows, view};
@@ -42,7 +43,7 @@ pub fn check_claimed(op: &OpSpec, target: Target) -> Result<(), DeviceError> {
 pub fn lower<'m>(
     module: &'m Module,
     op: &OpSpec,
-    mut load: impl FnMut(usize, &OperandSpec) -> Value<'m>,
+    mut load: impl FnMut(usize, &OperandSpec) -> Operand<'m>,
 ) -> Result<Value<'m>, DeviceError> {
     check_claimed(op, module.target)?;
     let inputs: Vec<_> = (op.inputs.iter().enumerate())
@@ -56,34 +57,29 @@ pub fn lower<'m>(
         Some(primitive) => lower_primitive(module, primitive, op, &inputs)?,
         None => lower_claimed(op, &inputs)?,
     };
-    // Later steps of a graph must not be merged with this one's arithmetic. A map has seen to that,
-    // and a product may take in a bias, which changes no more than the order of its sum.
-    let ends_in_arithmetic =
-        !matches!(op.name.as_str(), "map" | "gather" | "update" | "matmul" | "conv2d");
-    let value =
-        if module.words_are_constants() && ends_in_arithmetic { value.opaque() } else { value };
     Ok(expr::cast(value, output.dtype))
+}
+
+fn values<'m>(operands: &[Operand<'m>]) -> Vec<Value<'m>> {
+    operands.iter().map(|operand| operand.value).collect()
 }
 
 fn lower_primitive<'m>(
     module: &'m Module,
     primitive: &Primitive,
     op: &OpSpec,
-    inputs: &[Value<'m>],
+    operands: &[Operand<'m>],
 ) -> Result<Value<'m>, DeviceError> {
+    let inputs = &values(operands);
     Ok(match primitive {
-        Primitive::Map { expr } => expr::evaluate(
-            module,
-            expr,
-            inputs,
-            &op.outputs[0].shape,
-            module.words_are_constants(),
-        )?,
+        Primitive::Map { expr } => {
+            expr::evaluate(module, expr, operands, &op.outputs[0].shape, false)?
+        }
         Primitive::Reduce { expr, reducer, axes } => {
             let shape = inputs[0].shape();
             let kept = shape.len() - axes;
             let rounds = matches!(reducer, Reducer::Sum | Reducer::Product);
-            let terms = expr::evaluate(module, expr, inputs, &shape, rounds)?;
+            let terms = expr::evaluate(module, expr, operands, &shape, rounds)?;
             if op.inputs.iter().all(|input| view::is_one_run(input, kept)) {
                 let run = shape[kept..].iter().product();
                 terms.reshape(&[&shape[..kept], &[run]].concat()).combine(*reducer, &[kept])
@@ -93,15 +89,16 @@ fn lower_primitive<'m>(
         }
         Primitive::Gather { axis } => indexed::gather(inputs[0], inputs[1], *axis),
         Primitive::Update { mode, place: Place::Region { start, dynamic } } => {
-            indexed::update_region(inputs, *mode, start, dynamic)
+            indexed::update_region(operands, *mode, start, dynamic)
         }
         Primitive::Update { mode, place: Place::Indices { axis } } => {
-            indexed::update_indices(inputs, *mode, *axis)
+            indexed::update_indices(operands, *mode, *axis)
         }
     })
 }
 
-fn lower_claimed<'m>(op: &OpSpec, inputs: &[Value<'m>]) -> Result<Value<'m>, DeviceError> {
+fn lower_claimed<'m>(op: &OpSpec, operands: &[Operand<'m>]) -> Result<Value<'m>, DeviceError> {
+    let inputs = &values(operands);
     let lacks =
         |name: &str| DeviceError::Unsupported(format!("{} without a fixed `{name}`", op.name));
     let number = |name| op.float(name).ok_or_else(|| lacks(name));
@@ -113,8 +110,10 @@ fn lower_claimed<'m>(op: &OpSpec, inputs: &[Value<'m>]) -> Result<Value<'m>, Dev
         "conv2d" => linalg::conv2d(op, x, inputs[1])?,
         "attention" => attention::attention(op, inputs, number("scale")?),
         "argmax" => reduce::argmax(x, axis()?),
-        "softmax" => rows::softmax(x, axis()?, false),
-        "log_softmax" => rows::softmax(x, axis()?, true),
+        "softmax" | "log_softmax" => {
+            let mut scores = Operand { value: x.widen(), ..operands[0] };
+            rows::softmax(scores.opaque(), axis()?, op.name == "log_softmax")
+        }
         "layer_norm" | "rms_norm" => {
             rows::norm(x, inputs[1], inputs.get(2).copied(), number("eps")?)
         }

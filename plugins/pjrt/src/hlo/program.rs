@@ -5,6 +5,7 @@ use std::sync::Arc;
 use registry_core::ext::{GraphSpec, Slot};
 use registry_core::{DType, DeviceError, OpSpec};
 
+use super::expr::Operand;
 use super::module::{Module, Type, Word};
 use super::value::Value;
 use super::{Target, op, view};
@@ -82,6 +83,8 @@ struct Contents<'m> {
     /// The writes that still show, each shorter than the one before. They stay apart, so that
     /// reusing a large slot for a small value costs nothing.
     writes: Vec<Value<'m>>,
+    /// Whether a later step may do arithmetic on any of it as it is.
+    is_opaque: bool,
 }
 
 /// The slots of a program that is being written.
@@ -92,7 +95,13 @@ pub(super) struct Memory<'m> {
 
 impl<'m> Memory<'m> {
     pub fn new(module: &'m Module, slots: &[Slot], inputs: &[usize], outputs: &[usize]) -> Self {
-        let empty = |&slot| Contents { slot, port: None, initial: None, writes: Vec::new() };
+        let empty = |&slot| Contents {
+            slot,
+            port: None,
+            initial: None,
+            writes: Vec::new(),
+            is_opaque: true,
+        };
         let mut slots: Vec<_> = slots.iter().map(empty).collect();
         for (position, &slot) in inputs.iter().enumerate() {
             slots[slot].port = Some(Port::Input(position));
@@ -105,9 +114,14 @@ impl<'m> Memory<'m> {
 
     fn run(&mut self, op: &OpSpec, inputs: &[usize], output: usize) -> Result<(), DeviceError> {
         let value = op::lower(self.module, op, |position, spec| {
-            view::load(self.read(inputs[position], view::reach(spec)), spec)
+            let value = view::load(self.read(inputs[position], view::reach(spec)), spec);
+            Operand { value, is_opaque: self.slots[inputs[position]].is_opaque }
         })?;
         self.write(output, value);
+        // A product may take in a bias, which changes no more than the order of its sum.
+        let contents = &mut self.slots[output];
+        contents.is_opaque =
+            matches!(op.name.as_str(), "matmul" | "conv2d") && contents.writes.len() == 1;
         Ok(())
     }
 

@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 
 use super::view;
 
-/// The size of a segment, in expression nodes. GPT-2's twelve layers fit in one.
-const SEGMENT_SIZE: usize = 4096;
+/// The size of a segment, in expression nodes.
+const SEGMENT_SIZE: usize = 2048;
 /// What a step counts as, besides its expression.
 const STEP_SIZE: usize = 8;
 
@@ -104,7 +104,7 @@ fn cuts(graph: &GraphSpec) -> Vec<Range<usize>> {
         Some(Primitive::Map { expr } | Primitive::Reduce { expr, .. }) => {
             STEP_SIZE + expr.nodes.len()
         }
-        _ => 2 * STEP_SIZE,
+        _ => STEP_SIZE,
     };
     let sizes = graph.steps.iter().map(|step| size(&graph.ops[step.op]));
     let total: usize = sizes.clone().sum();

@@ -61,7 +61,7 @@ fn a_graph_is_one_module_that_keeps_state_and_reuses_slots() {
 /// slot then holds to the state. Some rounds straddle two modules.
 #[test]
 fn a_long_graph_is_cut_into_modules_that_pass_on_parts_of_slots() {
-    const ROUNDS: u64 = 1501;
+    const ROUNDS: u64 = 401;
     let part = |len| {
         let mut view = dense(DType::I32, &[len]);
         view.buffer_len = 6;
