@@ -104,9 +104,16 @@ pub fn without_repeats(b: &OperandSpec) -> OperandSpec {
     b
 }
 
-pub fn matmul<'m>(a: Value<'m>, b: Value<'m>, tf32: bool) -> Value<'m> {
+pub fn matmul<'m>(op: &OpSpec, a: Value<'m>, b: Value<'m>) -> Value<'m> {
     let batch = b.shape().len() - 2;
-    dot(a.convert(operand_type(a)), b.convert(operand_type(b)), batch, batch, tf32)
+    let (k, n) = (b.shape()[batch], b.shape()[batch + 1]);
+    // XLA adds the products of contiguous rows and a vector in SIMD lanes, which are blocks too.
+    let is_blocked = n == 1
+        && op.inputs[0].is_contiguous()
+        && k <= LONGEST_BLOCKED_SUM
+        && a.count() > 3 * b.count();
+    let product = if is_blocked { whole_dot } else { dot };
+    product(a.convert(operand_type(a)), b.convert(operand_type(b)), batch, batch, op.flag("tf32"))
 }
 
 fn operand_type(value: Value<'_>) -> DType {

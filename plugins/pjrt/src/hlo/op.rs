@@ -106,14 +106,12 @@ fn lower_claimed<'m>(op: &OpSpec, operands: &[Operand<'m>]) -> Result<Value<'m>,
         || op.int("axis").and_then(|axis| usize::try_from(axis).ok()).ok_or_else(|| lacks("axis"));
     let x = inputs[0];
     Ok(match op.name.as_str() {
-        "matmul" => linalg::matmul(x, inputs[1], op.flag("tf32")),
+        "matmul" => linalg::matmul(op, x, inputs[1]),
         "conv2d" => linalg::conv2d(op, x, inputs[1])?,
         "attention" => attention::attention(op, inputs, number("scale")?),
         "argmax" => reduce::argmax(x, axis()?),
-        "softmax" | "log_softmax" => {
-            let mut scores = Operand { value: x.widen(), ..operands[0] };
-            rows::softmax(scores.opaque(), axis()?, op.name == "log_softmax")
-        }
+        "softmax" => rows::softmax(operands[0], axis()?, false),
+        "log_softmax" => rows::softmax(operands[0], axis()?, true),
         "layer_norm" | "rms_norm" => {
             rows::norm(x, inputs[1], inputs.get(2).copied(), number("eps")?)
         }

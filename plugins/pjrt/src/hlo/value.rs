@@ -85,8 +85,8 @@ impl<'m> Value<'m> {
     ///
     /// XLA rewrites floats by the laws of real numbers, and has no flag to stop it: `log(exp(x))`
     /// becomes `x`, `(x + a) + b` becomes `x + (a + b)`, and `x / c` becomes `x * (1 / c)`. Its own
-    /// barrier stops fusion on a GPU, and not these rewrites on the CPU. An exclusive or with a
-    /// zero that arrives at run time stops them all, and costs one instruction in a fused loop.
+    /// barrier would stop fusion too. An exclusive or with a zero that arrives at run time stops
+    /// only the rewrites, and costs one instruction in a fused loop.
     pub fn opaque(self) -> Self {
         let integer = match self.dtype() {
             DType::F32 => DType::I32,
