@@ -71,7 +71,7 @@ fn combine<T: Number, const REDUCER: u8>(a: T, b: T) -> T {
 /// Asks for the memory a little way past `values`. A processor's own prefetching stops at the end of
 /// each page, which leaves one thread well short of the bandwidth that it could have.
 #[inline(always)]
-pub fn prefetch_beyond<T>(values: &[T]) {
+fn prefetch_beyond<T>(values: &[T]) {
     const AHEAD: usize = 4096;
     for line in 0..size_of_val(values) / 64 {
         let address = values.as_ptr().cast::<i8>().wrapping_add(AHEAD + 64 * line);

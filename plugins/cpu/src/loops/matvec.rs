@@ -5,12 +5,14 @@
 
 use pulp::Arch;
 
-use super::fold::{fold_slice, prefetch_beyond};
+use super::fold::fold_slice;
 use super::{Number, vectorised};
 
 /// Enough independent totals to hide the latency of an add.
 const MANY_LANES: usize = 32;
 const FEW_LANES: usize = 8;
+/// A row is summed in blocks of this many values, which bounds what one lane adds in a chain.
+const BLOCK: usize = 4096;
 
 /// `out[j]` gets the dot product of `vector` and `row(j)`, which is as long.
 pub fn dot_rows<'a, T: Number + Default>(
@@ -24,10 +26,13 @@ pub fn dot_rows<'a, T: Number + Default>(
         #[inline(always)]
         || {
             for (at, out) in out.iter_mut().enumerate() {
-                let (wide, a, b) = dot_chunks::<T, MANY_LANES>(row(at), vector);
-                let (narrow, a, b) = dot_chunks::<T, FEW_LANES>(a, b);
-                let add = |total: T, (&a, &b): (&T, &T)| total.plus(a.times(b));
-                *out = a.iter().zip(b).fold(wide.plus(narrow), add);
+                *out = T::default();
+                for (a, b) in row(at).chunks(BLOCK).zip(vector.chunks(BLOCK)) {
+                    let (wide, a, b) = dot_chunks::<T, MANY_LANES>(a, b);
+                    let (narrow, a, b) = dot_chunks::<T, FEW_LANES>(a, b);
+                    let add = |total: T, (&a, &b): (&T, &T)| total.plus(a.times(b));
+                    *out = out.plus(a.iter().zip(b).fold(wide.plus(narrow), add));
+                }
             }
         },
     );
@@ -42,7 +47,6 @@ fn dot_chunks<'a, T: Number + Default, const LANES: usize>(
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
     let mut lanes = [T::default(); LANES];
     for (a, b) in a.iter().zip(b) {
-        prefetch_beyond(a);
         for at in 0..LANES {
             lanes[at] = lanes[at].plus(a[at].times(b[at]));
         }

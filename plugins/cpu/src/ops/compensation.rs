@@ -27,10 +27,13 @@ impl Crowded {
         }
         let mut counts = vec![0u8; extent.min(count.saturating_mul(4)).next_power_of_two()];
         let mask = counts.len() - 1;
-        for index in indices {
-            counts[index & mask] = counts[index & mask].saturating_add(1);
-        }
-        (counts.iter().copied().max() > Some(LONGEST_PLAIN_SUM)).then_some(Self::Some(counts))
+        let mut most = 0;
+        indices.for_each(|index| {
+            let count = &mut counts[index & mask];
+            *count = count.saturating_add(1);
+            most = most.max(*count);
+        });
+        (most > LONGEST_PLAIN_SUM).then_some(Self::Some(counts))
     }
 }
 

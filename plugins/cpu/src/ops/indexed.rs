@@ -1,5 +1,7 @@
 //! The `gather` primitive, and `update` at indices.
 
+use std::ops::Range;
+
 use registry_core::{DType, DeviceError, Faults, UpdateMode};
 
 use super::compensation::{Compensated, Corrections, Crowded};
@@ -92,7 +94,7 @@ impl Indexed {
         let (count, extent) = (indices.count(), indexed.shape[self.axis]);
         let crowded = self.apply_corrected.and_then(|apply| {
             // SAFETY: these positions are in the view of indices.
-            let all = (0..count).filter_map(|at| unsafe { index_at(indices, at, extent) });
+            let all = unsafe { resolve(indices, 0..count, extent) }.flatten();
             Some((apply, Crowded::find(count, extent, all.map(isize::cast_unsigned))?))
         });
         let share = if self.gathers { count.min(BATCH) } else { count };
@@ -112,7 +114,9 @@ impl Indexed {
                 for first in (begin..end).step_by(BATCH) {
                     let resolved = &mut resolved[..BATCH.min(end - first)];
                     // SAFETY: these positions are in the view of indices.
-                    if !unsafe { resolve(indices, first, extent, resolved) } {
+                    let read = unsafe { resolve(indices, first..end, extent) };
+                    resolved.iter_mut().zip(read).for_each(|(place, index)| *place = index);
+                    if resolved.contains(&None) {
                         device.raise(Faults::INDEX_OUT_OF_RANGE);
                     }
                     let steps = steps(self.axis);
@@ -151,31 +155,25 @@ pub unsafe fn read_index(dtype: DType, at: Address) -> i64 {
     }
 }
 
-/// The index at `position`, counted from the start of an axis of `len` elements, if it is in range.
+/// The indices at `positions`, counted from the start of an axis of `len` elements. One that is out
+/// of range is `None`.
 ///
 /// # Safety
 ///
-/// The view has an index at `position`.
+/// The view has an index at each position, for as long as the iterator is used.
 #[inline(always)]
-unsafe fn index_at(indices: View<'_>, position: usize, len: usize) -> Option<isize> {
-    let at = indices.start.offset(position as isize * indices.step(0));
-    // SAFETY: the caller's promise.
-    let (index, len) = (unsafe { read_index(indices.dtype, at) }, len as i64);
-    let index = if index < 0 { index + len } else { index };
-    (0..len).contains(&index).then_some(index as isize)
-}
-
-/// Reads indices into an axis of `len` elements, and says whether all are in range.
-///
-/// # Safety
-///
-/// The view has `into.len()` indices from `first` on.
-unsafe fn resolve(indices: View<'_>, first: usize, len: usize, into: &mut [Option<isize>]) -> bool {
-    for (at, resolved) in (first..).zip(into.iter_mut()) {
+unsafe fn resolve(
+    indices: View<'_>,
+    positions: Range<usize>,
+    len: usize,
+) -> impl Iterator<Item = Option<isize>> {
+    let (len, step, View { dtype, start, .. }) = (len as i64, indices.step(0), indices);
+    positions.map(move |at| {
         // SAFETY: the caller's promise.
-        *resolved = unsafe { index_at(indices, at, len) };
-    }
-    !into.contains(&None)
+        let index = unsafe { read_index(dtype, start.offset(at as isize * step)) };
+        let index = if index < 0 { index + len } else { index };
+        (0..len).contains(&index).then_some(index as isize)
+    })
 }
 
 impl Batch<'_> {

@@ -46,7 +46,8 @@ impl Method {
     /// The longest inner axis that is not halved.
     fn longest_sum(self) -> usize {
         match self {
-            Self::Dots => 4096,
+            // Halves of rows would be read more slowly than whole ones.
+            Self::Dots => super::LONGEST_VECTOR,
             Self::ScaledRows => 256,
             Self::Gemm => LONG,
             Self::LongGemm => 8 * SHORT_PANEL,
