@@ -23,6 +23,19 @@ impl Body {
         Self { nodes: Vec::with_capacity(nodes), known, ..Self::default() }
     }
 
+    /// A body that begins with a step's expression. The nodes of a long one are not looked at, so a
+    /// chain of ops fuses in linear time, and later nodes may repeat them.
+    pub fn extending(nodes: &[Node], step: &Step, more: usize) -> Self {
+        const MOST_MERGED: usize = 32;
+        let merged = if nodes.len() <= MOST_MERGED { nodes } else { &[] };
+        let mut body = Self::with_capacity(merged.len() + more);
+        body.nodes.reserve(nodes.len() + more);
+        body.nodes.extend_from_slice(nodes);
+        body.known.extend(merged.iter().copied().zip(0..));
+        (body.inputs, body.scalars) = (step.inputs.clone(), step.scalars.clone());
+        body
+    }
+
     pub fn identity(source: &Val) -> Self {
         let mut body = Self::default();
         body.load(source.clone());

@@ -278,13 +278,37 @@ impl<'a> Builder<'a> {
         if inputs.iter().any(Val::is_empty) || outputs.iter().any(Type::is_empty) {
             return Ok(None);
         }
+        let known = {
+            let Program { answers, values, .. } = &mut *self.program.borrow_mut();
+            answers.get(|key| {
+                key.add((name, &attrs, inputs.len()));
+                inputs.iter().for_each(|input| key.add((values[input.value], &input.layout)));
+                outputs.iter().for_each(|output| key.add((output.dtype, &output.shape)));
+            })
+        };
+        if known == Some(false) {
+            return Ok(None);
+        }
         let attrs = attrs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         let named = Named { name: name.to_owned(), attrs, ..Named::default() };
         let outputs: Vec<_> = outputs.iter().map(|output| (output, None)).collect();
-        match self.named(named, inputs, &outputs, Vec::new()) {
-            Err(Error::Backend(DeviceError::Unsupported(_))) => Ok(None),
-            other => other.map(Some),
+        let (step, vals) = self.step(named, inputs, &outputs, Vec::new())?;
+        if known.is_none() {
+            let is_claimed = match self.claim(&step) {
+                Err(DeviceError::Unsupported(_)) => false,
+                answer => answer.map(|()| true)?,
+            };
+            if !self.program.borrow_mut().answers.insert_latest(is_claimed) {
+                return Ok(None);
+            }
         }
+        self.push(step);
+        Ok(Some(vals))
+    }
+
+    fn claim(&self, step: &Step) -> Result<(), DeviceError> {
+        let program = self.program.borrow();
+        self.backend.claim(&step.request(step.spec(|value| program.values[value])))
     }
 
     /// Adds an op that the backend must run by name. Each output may start as one of the inputs.
@@ -295,6 +319,19 @@ impl<'a> Builder<'a> {
         outputs: &[(&Type, Option<usize>)],
         scalars: Vec<u64>,
     ) -> Result<Vec<Val>> {
+        let (step, vals) = self.step(named, inputs, outputs, scalars)?;
+        self.claim(&step)?;
+        self.push(step);
+        Ok(vals)
+    }
+
+    fn step(
+        &self,
+        named: Named,
+        inputs: Vec<Val>,
+        outputs: &[(&Type, Option<usize>)],
+        scalars: Vec<u64>,
+    ) -> Result<(Step, Vec<Val>)> {
         let vals: Vec<Val> = outputs
             .iter()
             .map(|(output, _)| self.fresh(output.dtype, &output.shape))
@@ -303,11 +340,6 @@ impl<'a> Builder<'a> {
             vals.iter().zip(outputs).map(|(val, output)| Output::of(val, output.1)).collect();
         let step =
             Step { work: Work::Named(named), inputs, outputs, scalars, origins: Origins::new() };
-        let program = self.program.borrow();
-        let spec = step.request(step.spec(|value| program.values[value]));
-        drop(program);
-        self.backend.claim(&spec)?;
-        self.push(step);
-        Ok(vals)
+        Ok((step, vals))
     }
 }

@@ -9,7 +9,7 @@ use registry_core::expr::{Binary, Expr, Node, NodeId, Unary};
 use registry_core::{DType, MAX_INPUTS, Primitive};
 use smallvec::{SmallVec, smallvec};
 
-use super::{Body, Program, Step, Val, ValueId, Work};
+use super::{Body, Origins, Program, Step, Val, ValueId, Work};
 use crate::Layout;
 
 /// Past this, a kernel takes longer to compile than a pass over memory is worth.
@@ -76,9 +76,11 @@ fn pays(producer: &Step, reader: &Step, read: &Val, readers: usize) -> bool {
     let made: usize = producer.outputs[0].shape.iter().product();
     let views = reader.inputs.iter().filter(|input| input.value == read.value).count();
     let once = readers == 1 && views == 1 && read.len() <= made;
-    if nodes.iter().any(|node| matches!(node, Node::Require(..))) {
+    if once && read.layout.fills(made) {
+        return true;
+    } else if nodes.iter().any(|node| matches!(node, Node::Require(..))) {
         // Every element must still be checked.
-        return once && read.layout.fills(made);
+        return false;
     }
     let costly = |node: &Node| match node {
         Node::Unary(op, _) => !matches!(op, Unary::Neg | Unary::Abs | Unary::Not),
@@ -90,9 +92,22 @@ fn pays(producer: &Step, reader: &Step, read: &Val, readers: usize) -> bool {
     once || (producer.inputs.len() <= 1 && nodes.len() <= 6 && !nodes.iter().any(costly))
 }
 
-/// `reader` with each load of `value` replaced by the expression that makes it.
-fn inline(producer: &Step, reader: &Step, value: ValueId) -> Option<Step> {
+/// The expression of `reader`, with each load of `value` replaced by the expression that makes it.
+fn substituted(producer: &Step, reader: &Step, value: ValueId) -> Option<Body> {
     let (inner, outer) = (&expr(producer)?.nodes, &expr(reader)?.nodes);
+    let shape = &producer.outputs[0].shape;
+    let is_whole = |read: &Val| read.layout.shape == *shape && read.layout.fills(read.len());
+    if reader.inputs.iter().all(|read| read.value != value || is_whole(read)) {
+        let mut body = Body::extending(inner, producer, outer.len());
+        let root = body.graft(outer, &reader.scalars, |body, node| match node {
+            Node::Input(input) if reader.inputs[input].value == value => Some(inner.len() - 1),
+            Node::Input(input) => Some(body.load(reader.inputs[input].clone())),
+            _ => None,
+        });
+        body.end_at(root);
+        return Some(body);
+    }
+
     let axes = Axes::of(producer, inner);
     let walks: Vec<Option<Walk>> = (reader.inputs.iter())
         .map(
@@ -117,7 +132,12 @@ fn inline(producer: &Step, reader: &Step, value: ValueId) -> Option<Step> {
         }))
     });
     body.end_at(root);
+    Some(body)
+}
 
+/// `reader` with `producer` inside it, if that is within the limits.
+fn inline(producer: &Step, reader: &Step, value: ValueId) -> Option<Step> {
+    let body = substituted(producer, reader, value)?;
     let expr = Expr { nodes: body.nodes };
     let (primitive, fewest_inputs) = match reader.work {
         Work::Primitive(Primitive::Reduce { reducer, axes, .. }) => {
@@ -125,7 +145,7 @@ fn inline(producer: &Step, reader: &Step, value: ValueId) -> Option<Step> {
         }
         _ => (Primitive::Map { expr }, 0),
     };
-    let mut origins = producer.origins.clone();
+    let mut origins = Origins::from_slice(&producer.origins);
     origins.extend(reader.origins.iter().copied().filter(|node| !producer.origins.contains(node)));
     let fused = Step {
         work: Work::Primitive(primitive),

@@ -8,6 +8,7 @@
 mod assign;
 mod body;
 mod builder;
+mod encoding;
 mod fuse;
 mod in_place;
 mod schedule;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 pub use assign::Sharing;
 use body::Body;
 pub use builder::{Backend, Builder, Offer};
+use encoding::ByEncoding;
 use registry_core::ext::Slot;
 use registry_core::{Attr, DType, OpSpec, OperandSpec, Primitive};
 use rustc_hash::FxHashMap;
@@ -46,6 +48,8 @@ pub struct Program {
     /// Each table's words, and its position among the inputs.
     tables: FxHashMap<Vec<u32>, usize>,
     steps: Vec<Step>,
+    /// Whether the backend claimed each offer that it has had.
+    answers: ByEncoding<bool>,
     /// The inputs that are state, by position, each with its new value.
     pub state: Vec<(usize, Val)>,
     pub results: Vec<Val>,

@@ -2,9 +2,9 @@
 
 use registry_core::ext::{self, Slot};
 use registry_core::{OpSpec, Primitive};
-use rustc_hash::FxHashMap;
 
 use super::assign::{LiveRange, Sharing, assign};
+use super::encoding::ByEncoding;
 use super::{Program, Step, Work, fuse, in_place};
 use crate::{Layout, Type};
 
@@ -136,20 +136,33 @@ impl Schedule {
 
     /// The steps as a backend takes them, to be run on [`buffers`](Self::buffers).
     pub fn dispatches(&self, buffers: &[Slot]) -> Dispatches {
-        let mut known = FxHashMap::default();
+        let (mut known, mut ops) = (ByEncoding::default(), Vec::new());
+        let buffer = |value: usize| buffers[self.buffer_of[value]];
         let steps = self.steps.iter().map(|step| {
-            let (spec, next) = (step.spec(|value| buffers[self.buffer_of[value]]), known.len());
+            let found = known.get(|key| {
+                match &step.work {
+                    Work::Primitive(primitive) => key.add((0u8, primitive)),
+                    Work::Named(named) => {
+                        let attachment = named.attachment.as_ref().map(|it| it.as_ptr());
+                        key.add((1u8, &named.name, &named.attrs, attachment));
+                    }
+                }
+                key.add(step.inputs.len());
+                step.inputs.iter().for_each(|it| key.add((buffer(it.value), &it.layout)));
+                step.outputs.iter().for_each(|it| key.add((buffer(it.value), &it.shape, it.in_place)));
+            });
             let mut dispatch = ext::Step::default();
-            dispatch.op = *known.entry((spec, step.finds_outputs())).or_insert(next);
+            dispatch.op = found.unwrap_or_else(|| {
+                ops.push((step.spec(buffer), step.finds_outputs()));
+                known.insert_latest(ops.len() - 1)
+            });
             dispatch.inputs = step.inputs.iter().map(|val| self.buffer_of[val.value]).collect();
             dispatch.outputs = step.outputs.iter().map(|val| self.buffer_of[val.value]).collect();
             dispatch.scalars.clone_from(&step.scalars);
             dispatch
         });
         let steps = steps.collect();
-        let mut ops: Vec<_> = known.into_iter().collect();
-        ops.sort_unstable_by_key(|(_, position)| *position);
-        Dispatches { ops: ops.into_iter().map(|(op, _)| op).collect(), steps }
+        Dispatches { ops, steps }
     }
 
     /// What each step does.
