@@ -65,7 +65,10 @@ impl Faults {
     /// An iteration did not converge.
     pub const NOT_CONVERGED: Self = Self(2);
     /// The driver ended a kernel's loops early, because they made more trips than it allows.
+    /// A route that can raise it has [`MAX_LOOP_TRIPS`](Self::MAX_LOOP_TRIPS) among its `limits`.
     pub const LOOP_LIMIT: Self = Self(4);
+    /// The name of the limit on the trips of all one invocation's loops.
+    pub const MAX_LOOP_TRIPS: &str = "max_loop_trips";
 
     /// `Ok` if no bit is set.
     pub fn into_result(self) -> Result<(), DeviceError> {

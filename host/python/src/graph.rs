@@ -1,6 +1,6 @@
 //! `Graph`, and the `State` that it updates in place.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockResult};
 
 use pyo3::exceptions::{PyIndexError, PyTypeError};
 use pyo3::prelude::*;
@@ -19,16 +19,29 @@ use crate::{arrays, calling, explain};
 /// A tensor that was taken out of it keeps its values: the next update then makes a copy first. A
 /// graph whose function captures it reads and updates it afresh in each replay.
 #[pyclass(frozen, sequence, module = "registry_host")]
-pub struct State(Held<Mutex<Vec<host::Tensor>>>);
+pub struct State(Held<RwLock<Vec<host::Tensor>>>);
 
 impl State {
     fn of(tensors: Vec<host::Tensor>) -> Self {
-        Self(Held::new(Mutex::new(tensors)))
+        Self(Held::new(RwLock::new(tensors)))
     }
 
-    fn lock(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, Vec<host::Tensor>>> {
-        let busy = |_| error::argument(py, "State", "a graph is updating it");
-        let tensors = self.0.try_lock().map_err(busy)?;
+    fn read(&self, py: Python<'_>) -> PyResult<RwLockReadGuard<'_, Vec<host::Tensor>>> {
+        self.checked(py, self.0.try_read())
+    }
+
+    fn write(&self, py: Python<'_>) -> PyResult<RwLockWriteGuard<'_, Vec<host::Tensor>>> {
+        self.checked(py, self.0.try_write())
+    }
+
+    fn checked<G>(&self, py: Python<'_>, locked: TryLockResult<G>) -> PyResult<G>
+    where
+        G: std::ops::Deref<Target = Vec<host::Tensor>>,
+    {
+        let busy = |_| {
+            error::argument(py, "State", "a graph is updating it, or another thread is using it")
+        };
+        let tensors = locked.map_err(busy)?;
         for tensor in tensors.iter() {
             handle::check_process(py, tensor.device(), self.0.is_inherited())?;
         }
@@ -54,28 +67,30 @@ impl State {
     }
 
     fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
-        Ok(self.lock(py)?.len())
+        Ok(self.read(py)?.len())
     }
 
     fn __getitem__(&self, py: Python<'_>, index: isize) -> PyResult<Tensor> {
-        let tensors = self.lock(py)?;
-        Ok(tensors[position(index, tensors.len())?].clone().into())
+        let tensors = self.read(py)?;
+        // A graph that has captured it may be updating it, and the clone then waits for that.
+        let tensor = &tensors[position(index, tensors.len())?];
+        Ok(py.detach(|| tensor.clone()).into())
     }
 
     fn __setitem__(&self, py: Python<'_>, index: isize, tensor: &Tensor) -> PyResult<()> {
-        let mut tensors = self.lock(py)?;
+        let mut tensors = self.write(py)?;
         let at = position(index, tensors.len())?;
         let (place, tensor) = (&mut tensors[at], tensor.host(py)?);
         py.detach(|| place.assign(tensor)).or_raise(py)
     }
 
     fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let tensors = self.lock(py)?.clone();
-        Ok(handle::tuple(py, tensors)?.try_iter()?.into_any())
+        let tensors = &*self.read(py)?;
+        Ok(handle::tuple(py, py.detach(|| tensors.clone()))?.try_iter()?.into_any())
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(format!("State({:?})", *self.lock(py)?))
+        Ok(format!("State({:?})", *self.read(py)?))
     }
 }
 
@@ -105,7 +120,7 @@ impl Function {
         }
         let inputs = handle::tuple(py, inputs.to_vec())?;
         let value = calling::call(self.callable.bind(py), inputs, Some(&keywords))?;
-        state.clone_from_slice(&recorded.get().lock(py)?);
+        state.clone_from_slice(&recorded.get().read(py)?);
         let is_tuple = !value.is_none() && !value.is_instance_of::<Tensor>();
         let outputs = handle::returned("a graph's result", value)?;
         match self.gives_tuple.get(outputs.len()) {
@@ -175,7 +190,7 @@ impl Graph {
         work: impl FnOnce(&host::Graph, &[&host::Tensor], &mut [host::Tensor]) -> host::Result<T> + Send,
     ) -> PyResult<T> {
         let py = inputs.py();
-        let mut locked = state.map(|state| state.lock(py)).transpose()?;
+        let mut locked = state.map(|state| state.write(py)).transpose()?;
         let state = locked.as_deref_mut().map_or(&mut [][..], Vec::as_mut_slice);
         let (graph, inputs) = (&**self.graph, arguments(inputs, state)?);
         py.detach(move || work(graph, &inputs.iter().collect::<Vec<_>>(), state)).or_raise(py)

@@ -251,12 +251,13 @@ def test_a_fault_that_a_child_inherits_stays_with_its_result() -> None:
 
         def read_both():
             assert x.tolist() == [1, 2, 3]
-            try:
-                bad.item()
-            except rh.FaultError as error:
-                assert "99" in str(error)
-            else:
-                sys.exit("it was read")
+            for result in rh.Graph(lambda it: (it * 2).abs())(bad), bad.gather(0), bad:
+                try:
+                    result.item()
+                except rh.FaultError as error:
+                    assert "99" in str(error)
+                else:
+                    sys.exit("it was read")
 
         in_child(read_both)
         read_both()

@@ -185,10 +185,12 @@ impl CustomKernel {
     }
 
     /// The faults that it can raise. WGSL clamps its indices, and PTX and StableHLO have no flag.
-    fn faults(&self) -> Faults {
+    fn faults(&self, device: &Device) -> Faults {
         match self.name.as_str() {
-            WGSL => Faults(!(Faults::INDEX_OUT_OF_RANGE.0 | Faults::NOT_CONVERGED.0)),
-            PTX | STABLEHLO => Faults(0),
+            WGSL if device.entry().limits.contains_key(Faults::MAX_LOOP_TRIPS) => {
+                Faults::LOOP_LIMIT
+            }
+            WGSL | PTX | STABLEHLO => Faults(0),
             _ => Faults(!0),
         }
     }
@@ -292,7 +294,7 @@ impl Request for CustomKernel {
             return Err(Error::shape(&self.name, problem));
         }
         let kernel =
-            Kernel { named, scalars, zeroed: launched && self.zeroed, faults: self.faults() };
+            Kernel { named, scalars, zeroed: launched && self.zeroed, faults: self.faults(device) };
         module.kernel(kernel, operands, outputs).map_err(|error| device.refused(error))
     }
 

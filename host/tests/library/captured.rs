@@ -90,3 +90,46 @@ fn what_is_computed_from_constants_can_be_read_in_the_function_and_after_it() ->
     assert_eq!(escaped.get().unwrap().neg()?.to_vec::<i32>()?, [1, 3, 2, 4]);
     Ok(())
 }
+
+#[test]
+fn another_threads_work_on_a_recorded_constant_is_not_recorded() -> Result<()> {
+    let (device, inner) = (cpu(), counter());
+    let (two, state) = (device.scalar(2)?, Arc::new(Mutex::new(vec![device.scalar(0)?])));
+    let shared = Arc::clone(&state);
+    let graph = Graph::new(move |x| {
+        let constant = two.neg()?;
+        let step = || inner.step(&[&constant], &mut shared.lock().unwrap());
+        std::thread::scope(|scope| scope.spawn(step).join()).unwrap()?;
+        Ok(x.to_vec())
+    });
+    for _ in 0..3 {
+        graph.run(&[&device.scalar(1)?])?;
+    }
+    assert_eq!(state.lock().unwrap()[0].item::<i32>()?, -2);
+    Ok(())
+}
+
+#[test]
+fn a_replay_sees_all_its_captured_variables_as_they_were_at_one_moment() -> Result<()> {
+    let device = cpu();
+    let variables =
+        (0..50).map(|_| device.upload(&[0], [1])?.variable()).collect::<Result<Vec<_>>>()?;
+    let (state, one) = (Arc::new(Mutex::new(variables)), device.scalar(1)?);
+    let (written, read) = (Arc::clone(&state), Arc::clone(&state));
+    let writer = Graph::new(move |x| {
+        written.lock().unwrap().iter_mut().try_for_each(|it| it.assign(&it.add(&x[0])?))?;
+        Ok(Vec::new())
+    });
+    let reader = Graph::new(move |_| {
+        Ok(vec![Tensor::concat(&read.lock().unwrap().iter().collect::<Vec<_>>(), 0)?])
+    });
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..200).for_each(|_| drop(writer.run(&[&one]).unwrap())));
+        for _ in 0..200 {
+            let seen = reader.run(&[&one]).unwrap()[0].to_vec::<i32>().unwrap();
+            assert!(seen.iter().all(|&count| count == seen[0]), "{seen:?}");
+        }
+    });
+    assert_eq!(state.lock().unwrap()[49].item::<i32>()?, 200);
+    Ok(())
+}

@@ -10,8 +10,13 @@ use crate::case::{Buffers, Case, Outcome, Problem, Trial, ensure, expect_fault};
 type Body = fn(&mut Trial<'_>) -> Outcome;
 
 pub fn add(set: &mut Set) {
-    let cases: [(&str, Body); _] =
-        [("eager", eager), ("threads", threads), ("eigh", eigh), ("wait", wait)];
+    let cases: [(&str, Body); _] = [
+        ("eager", eager),
+        ("threads", threads),
+        ("eigh", eigh),
+        ("eigh-of-state", eigh_of_state),
+        ("wait", wait),
+    ];
     for (name, body) in cases {
         set.add(Case::new(format!("fault/{name}"), &[F32, I32], body).on(Buffers::Plain).alone());
     }
@@ -98,6 +103,22 @@ fn eigh(trial: &mut Trial<'_>) -> Outcome {
         )?;
     }
     fails(bad.to_bytes(), Faults::NOT_CONVERGED, "eigh")
+}
+
+/// State is overwritten, so this `eigh` can't be run again, and must not share the blame of others.
+fn eigh_of_state(trial: &mut Trial<'_>) -> Outcome {
+    let values =
+        |matrix: &Tensor| Ok(matrix.device().run("eigh", &[matrix], &Attrs::new())?.swap_remove(0));
+    let graph = Graph::with_state(move |_, state: &mut [Tensor]| {
+        state[0] = state[0].neg()?;
+        Ok(vec![values(&state[0])?])
+    });
+    let (bad, mut state) =
+        (trial.device.full(F32, [2, 2], f64::NAN)?, [trial.device.full(F32, [2, 2], 1.0)?]);
+    let (before, good, after) = (values(&bad)?, graph.step(&[], &mut state)?, values(&bad)?);
+    ensure((good[0].to_vec::<f32>()?[0] + 2.0).abs() < 1e-5, "a good eigenvalue is wrong")?;
+    ensure(state[0].to_vec::<f32>()? == [-1.0; 4], "good state is wrong")?;
+    [before, after].iter().try_for_each(|bad| fails(bad.to_bytes(), Faults::NOT_CONVERGED, "eigh"))
 }
 
 /// A wait reports a fault once, and only to the thread that queued it.

@@ -1,5 +1,6 @@
 //! The upper level of the IR: library ops in static single assignment form.
 
+mod cone;
 mod numbers;
 mod print;
 

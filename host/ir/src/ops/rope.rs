@@ -35,13 +35,19 @@ pub(super) const BACKWARD: &[Op] = &[Op {
     ..Op::BASE
 }];
 
+/// The host makes a table with an entry for each pair.
+const MAX_WIDTH: usize = 1 << 24;
 const LAYOUTS: &[&str] = &["half", "interleaved"];
 
 fn shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
     let [x] = signature.data()?;
     signature.expect_rank("x", x, 2)?;
-    if x.shape[x.rank() - 1] % 2 != 0 {
-        return Err(signature.shape_error(format!("the last axis of {:?} must be even", x.shape)));
+    let width = x.shape[x.rank() - 1];
+    if width % 2 != 0 || width > MAX_WIDTH {
+        return Err(signature.shape_error(format!(
+            "the last axis of {:?} must be even, and at most {MAX_WIDTH}",
+            x.shape
+        )));
     }
     signature.float_where("theta", "positive", |theta| theta > 0.0)?;
     signature.choice("layout", LAYOUTS)?;

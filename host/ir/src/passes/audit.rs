@@ -18,6 +18,8 @@ pub struct Audit {
     pub results: usize,
     /// The inputs, by position, that a run keeps so that nodes can be run again.
     pub retained: Vec<usize>,
+    /// Whether a check has only the flag as its evidence, so that the run must be judged alone.
+    pub is_solitary: bool,
 }
 
 /// A node that can raise a fault.
@@ -38,12 +40,9 @@ pub enum Evidence {
     Witness(usize),
     /// Running it again from the retained inputs.
     Rerun,
-    /// Nothing but the device's flag: its operands are overwritten, or too large to keep.
+    /// Nothing but the device's flag: its operands come from state that the run overwrites.
     Flag,
 }
-
-/// The most bytes that are kept for a kernel whose faults no library op shares.
-const MOST_KEPT_FOR_A_KERNEL: usize = 256 << 10;
 
 fn risk(module: &Module, node: &Node) -> Option<Risk> {
     match &node.kind {
@@ -56,35 +55,28 @@ fn risk(module: &Module, node: &Node) -> Option<Risk> {
 /// Lists the nodes that can fault, and adds the positions that they take to the module's results.
 pub fn audit(module: &mut Module) -> Audit {
     let mut audit = Audit { results: module.results.len(), ..Audit::default() };
-    // Which values are inputs, and which can't be computed again once the state has changed.
-    let (mut is_input, mut transient) =
-        (vec![false; module.value_count()], vec![false; module.value_count()]);
+    // The values that can't be computed again once the state has changed.
+    let mut transient = vec![false; module.value_count()];
     for input in &module.inputs {
-        (is_input[input.value.index()], transient[input.value.index()]) =
-            (true, input.role == Role::State);
+        transient[input.value.index()] = input.role == Role::State;
     }
     let (mut witnesses, mut needed) = (FxHashMap::default(), vec![false; module.value_count()]);
     for (position, node) in module.nodes.iter().enumerate() {
         let is_transient = node.operands.iter().any(|operand| transient[operand.index()]);
         node.outputs.iter().for_each(|output| transient[output.index()] = is_transient);
         let Some(risk) = risk(module, node) else { continue };
-        let is_cheap = || {
-            let bytes = node.operands.iter().map(|&operand| module.type_of(operand).bytes());
-            node.operands.iter().all(|operand| is_input[operand.index()])
-                && bytes.fold(0, usize::saturating_add) <= MOST_KEPT_FOR_A_KERNEL
-        };
-        let of_library = Faults::INDEX_OUT_OF_RANGE.0 | Faults::NOT_CONVERGED.0;
         let evidence = match risk {
             Risk::Positions { operand, .. } => {
                 let next = witnesses.len();
                 Evidence::Witness(*witnesses.entry(node.operands[operand]).or_insert(next))
             }
-            Risk::Hidden(faults) if !is_transient && (faults.0 & of_library != 0 || is_cheap()) => {
+            Risk::Hidden(_) if !is_transient => {
                 needed[node.outputs[0].index()] = true;
                 Evidence::Rerun
             }
             Risk::Hidden(_) => Evidence::Flag,
         };
+        audit.is_solitary |= evidence == Evidence::Flag;
         audit.checks.push(Check { node: position, risk, evidence });
     }
 

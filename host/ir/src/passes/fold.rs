@@ -70,11 +70,11 @@ pub fn fold_constants(module: Module) -> Folded {
 
     let outputs = module.nodes.iter().flat_map(|node| &node.outputs);
     let candidates = outputs.copied().filter(|value| foldable[value.index()]).collect();
-    let candidates = extract(&module, candidates, |_| false);
+    let candidates = extract(&module, candidates);
     let rest = prune(module, |value| foldable[value.index()]);
     let inputs = rest.inputs.iter().map(|input| input.value);
     let folded = inputs.filter(|value| foldable[value.index()]).collect();
-    Folded { once: extract(&candidates, folded, |_| false), rest }
+    Folded { once: extract(&candidates, folded), rest }
 }
 
 /// A 128-bit hash of how each of a module's results is computed, where `identity` tells its inputs

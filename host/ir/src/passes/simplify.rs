@@ -111,15 +111,13 @@ pub(super) fn prune(mut module: Module, given: impl Fn(Value) -> bool) -> Module
     module
 }
 
-/// The part of `module` that computes `results`, with only the inputs that it reads. The values in
-/// `given` become inputs that fill their buffers, unless their node has to run for another output.
-pub fn extract(module: &Module, results: Vec<Value>, given: impl Fn(Value) -> bool) -> Module {
-    let (nodes, values) = liveness(module, results.iter().copied(), given);
-    let inputs = module.inputs.iter().filter(|input| values[input.value.index()]).cloned();
+/// The part of `module` that computes `results`, with only the inputs that it reads.
+pub fn extract(module: &Module, results: Vec<Value>) -> Module {
+    let (nodes, values) = liveness(module, results.iter().copied(), |_| false);
     let running = module.nodes.iter().zip(&nodes).filter(|(_, runs)| **runs);
     Module {
         types: module.types.clone(),
-        inputs: inputs.chain(given_inputs(module, &nodes, &values)).collect(),
+        inputs: module.inputs.iter().filter(|input| values[input.value.index()]).cloned().collect(),
         nodes: running.map(|(node, _)| node.clone()).collect(),
         updates: Vec::new(),
         results,
@@ -129,7 +127,7 @@ pub fn extract(module: &Module, results: Vec<Value>, given: impl Fn(Value) -> bo
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{Build, names};
+    use crate::testing::Build;
 
     #[test]
     fn repeats_merge_and_unused_nodes_and_constants_go() {
@@ -153,15 +151,5 @@ mod tests {
         m.results = ["axis=0", "axis=-1", ""].map(|attrs| m.apply("softmax", &[x], attrs)).into();
         let m = simplify(m);
         assert!(m.results[0] != m.results[1] && m.results[1] == m.results[2]);
-    }
-
-    #[test]
-    fn an_extract_stops_at_the_values_that_it_is_given() {
-        let mut m = Module::default();
-        let x = m.argument(&[4]);
-        let y = m.apply("exp", &[x], "");
-        let z = m.apply("neg", &[y], "");
-        let part = extract(&m, vec![z], |value| value == y);
-        assert_eq!((names(&part), part.inputs.len(), part.inputs[0].value), ("neg".into(), 1, y));
     }
 }

@@ -149,7 +149,9 @@ impl Schedule {
                 }
                 key.add(step.inputs.len());
                 step.inputs.iter().for_each(|it| key.add((buffer(it.value), &it.layout)));
-                step.outputs.iter().for_each(|it| key.add((buffer(it.value), &it.shape, it.in_place)));
+                step.outputs
+                    .iter()
+                    .for_each(|it| key.add((buffer(it.value), &it.shape, it.in_place)));
             });
             let mut dispatch = ext::Step::default();
             dispatch.op = found.unwrap_or_else(|| {

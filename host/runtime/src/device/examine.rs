@@ -32,7 +32,8 @@ impl Device {
             findings.push(found.collect::<Result<Vec<Finding>>>()?);
         }
 
-        // A node that left no evidence, or didn't fault a second time, may have raised the rest.
+        // A node that left no evidence is in the only run that could fault. One that didn't fault a
+        // second time may still have raised what nothing else explains.
         let explained =
             findings.iter().flatten().flatten().fold(0, |all, (faults, _)| all | faults.0);
         let mut unexplained = raised.0 & !explained;
@@ -43,7 +44,7 @@ impl Device {
                 let faults = Faults(possible.0 & raised.0 & !others);
                 if finding.is_none() && faults.0 != 0 {
                     *finding =
-                        Some((faults, format!("in it or in a kernel queued beside it, {faults}")));
+                        Some((faults, format!("{faults}, in it or in another op of its graph")));
                     unexplained &= !faults.0;
                 }
             }
@@ -111,7 +112,7 @@ impl Device {
     /// Runs a node again, with all that leads up to it, and gives the faults that this raises.
     fn rerun(&self, run: &Run, kept: &Kept, node: usize) -> Result<Faults> {
         let (module, retained) = (&run.audited.module, &run.audited.audit.retained);
-        let part = extract(module, module.nodes[node].outputs.to_vec(), |_| false);
+        let part = extract(module, module.nodes[node].outputs.to_vec());
         let is_read = |&(&input, _): &(&usize, _)| {
             part.inputs.iter().any(|it| it.value == module.inputs[input].value)
         };

@@ -145,14 +145,13 @@ impl Device {
     }
 
     /// Runs a module once, and gives each result in a buffer that it fills.
-    pub(crate) fn evaluate<'a>(
+    pub(crate) fn evaluate(
         &self,
         module: Module,
-        input: impl Fn(Value) -> &'a Arc<Storage>,
+        inputs: &[&Arc<Storage>],
     ) -> Result<Vec<Arc<Storage>>> {
-        let inputs: Vec<_> = module.inputs.iter().map(|each| input(each.value)).collect();
         let plan = Plan::of_module(self, module)?;
-        let buffers = plan.buffers(self, &inputs, &[])?;
+        let buffers = plan.buffers(self, inputs, &[])?;
         plan.run(self, &buffers)?;
         buffers.results().map(|(storage, layout)| self.filled(storage, layout)).collect()
     }

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
+use registry_core::fork::Process;
 use registry_core::{DeviceError, Faults, caps};
 use registry_ir::Role;
 
@@ -31,6 +32,8 @@ const MOST_UNREPORTED: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Watch {
+    /// Held until a watched run is listed, and exclusive for one that keeps no evidence.
+    admitting: RwLock<()>,
     /// Held during each read and wait. It is exclusive while there is anything to judge, so that no
     /// other thread can have taken the flag without having said so in `raised`.
     observing: RwLock<()>,
@@ -51,6 +54,8 @@ struct Pending {
     /// In the order of their queueing, so each comes after those whose results it read.
     runs: VecDeque<Arc<Run>>,
     bytes: usize,
+    /// Whether one of them has kept no evidence.
+    has_solitary: bool,
 }
 
 impl Drop for Pending {
@@ -63,6 +68,7 @@ impl Drop for Pending {
 impl Watch {
     fn push(&self, run: Arc<Run>, bytes: usize) {
         let mut pending = self.pending.lock();
+        pending.has_solitary |= run.audited.audit.is_solitary;
         pending.runs.push_back(run);
         pending.bytes += bytes;
         self.has_pending.store(true, SeqCst);
@@ -74,6 +80,7 @@ impl Watch {
         let kept: Vec<_> =
             pending.runs.drain(..count).filter_map(|run| run.kept.replace(None)).collect();
         pending.bytes -= kept.iter().map(|kept| kept.bytes).sum::<usize>();
+        pending.has_solitary = pending.runs.iter().any(|run| run.audited.audit.is_solitary);
         self.has_pending.store(!pending.runs.is_empty(), SeqCst);
         // `kept` is dropped after this, since freeing a buffer can wait for the device.
         drop(pending);
@@ -146,13 +153,29 @@ impl Device {
         kept.retained.extend(audit.retained.iter().map(|&input| Arc::clone(buffers.inputs[input])));
         let held = witnesses.iter().map(|(number, _)| number).chain(&audit.retained);
         kept.bytes = held.filter(|&&it| !is_lasting(it)).map(|&it| buffers.get(it).bytes()).sum();
-        if self.has_too_much_pending() {
+        for (_, doubt) in &kept.inherited {
+            if !doubt.run.process.is_current() && doubt.is_open() {
+                self.adopt(doubt);
+                self.finish(None)?;
+            }
+        }
+        // A run that keeps no evidence is told from others by being the only one that can fault.
+        let is_solitary = audit.is_solitary;
+        let _alone = is_solitary.then(|| watch.admitting.write());
+        let _among_others = (!is_solitary).then(|| watch.admitting.read());
+        if self.must_wait(!audit.checks.is_empty(), is_solitary) {
             self.finish(None)?;
         }
         let (bytes, thread) = (kept.bytes, std::thread::current().id());
         let (audited, kept) =
             (Arc::clone(&executable.audited), BriefLock::new(Some(Arc::new(kept))));
-        let run = Arc::new(Run { audited, thread, kept, verdict: Default::default() });
+        let run = Arc::new(Run {
+            audited,
+            thread,
+            process: Process::current(),
+            kept,
+            verdict: Default::default(),
+        });
         let _queueing = watch.queueing.read();
         // Even a run that failed part of the way may have raised the flag, and changed its state.
         let queued = queue();
@@ -163,11 +186,14 @@ impl Device {
         queued
     }
 
-    fn has_too_much_pending(&self) -> bool {
+    /// Whether the pending runs need their verdicts before one more is queued.
+    fn must_wait(&self, can_fault: bool, is_solitary: bool) -> bool {
         let pending = self.local().watch.pending.lock();
         let queues =
             || self.worker_pid().is_some() || self.entry().caps.iter().any(|it| it == caps::ASYNC);
-        pending.runs.len() >= MOST_RUNS
+        (can_fault && pending.has_solitary)
+            || (is_solitary && !pending.runs.is_empty())
+            || pending.runs.len() >= MOST_RUNS
             || pending.bytes > MOST_BYTES
             || (pending.bytes > MOST_BYTES_IF_SYNCHRONOUS && !queues())
     }

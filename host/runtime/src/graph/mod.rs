@@ -60,10 +60,11 @@ struct Ready {
     device: Device,
     resident: Arc<Resident>,
     specialised: Arc<Specialised>,
-    /// The buffers of the inputs, then of the captured variables that it only reads.
+    /// The buffers of the inputs.
     arguments: Vec<Arc<Storage>>,
-    /// The captured variables that it updates.
+    /// The captured variables that it updates, and those that it only reads.
     written: Vec<Arc<Variable>>,
+    read: Vec<Arc<Variable>>,
 }
 
 impl Graph {
@@ -110,10 +111,12 @@ impl Graph {
         if let Some(trace) = device.trace_of(inputs.iter().copied().chain(&*state)) {
             return self.inline(&device.clone(), &trace, inputs, state);
         }
-        let Ready { device, resident, specialised, arguments, written } =
+        let Ready { device, resident, specialised, arguments, written, read } =
             &self.ready(inputs, state)?;
-        let held = device.hold("graph", state.iter_mut(), written.iter().map(|it| &**it))?;
-        let inputs = specialised.inputs(|at| &held[at], |at| &arguments[at]);
+        let held = device.hold("graph", state.iter_mut(), written, read)?;
+        let (state, read) = held.split_at(held.len() - read.len());
+        let argument = |at: usize| arguments.get(at).unwrap_or_else(|| &read[at - arguments.len()]);
+        let inputs = specialised.inputs(|at| &state[at], argument);
         resident.with_plan(device, specialised, |plan, scratch| {
             let buffers = plan.buffers(device, &inputs, scratch)?;
             plan.run(device, &buffers)?;
@@ -179,14 +182,15 @@ impl Graph {
     /// Runs the graph several times, and gives each step's time on the device. It works on copies of
     /// the state, which keeps its values. Other work on the device meanwhile adds to the times.
     pub fn profile(&self, inputs: &[&Tensor], state: &[Tensor]) -> Result<Profile> {
-        let Ready { device, resident, specialised, arguments, written } =
+        let Ready { device, resident, specialised, arguments, written, read } =
             &self.ready(inputs, state)?;
         let given = state
             .iter()
             .map(|it| it.operand("graph").and_then(|(it, layout)| device.filled(&it, &layout)));
         let state =
             given.chain(written.iter().map(|it| Ok(it.snapshot()))).collect::<Result<Vec<_>>>()?;
-        Profile::measure(device, resident, specialised, &state, arguments)
+        let arguments = arguments.iter().cloned().chain(read.iter().map(|it| it.snapshot()));
+        Profile::measure(device, resident, specialised, &state, &arguments.collect::<Vec<_>>())
     }
 
     /// How many signatures are compiled now.
@@ -238,11 +242,9 @@ impl Graph {
                 Error::argument("graph", "a variable that it captures was dropped during the call")
             })
         };
-        for variable in &specialised.read {
-            arguments.push(alive(variable)?.snapshot());
-        }
         let written = specialised.written.iter().map(alive).collect::<Result<_>>()?;
-        Ok(Ready { device, resident, specialised, arguments, written })
+        let read = specialised.read.iter().map(alive).collect::<Result<_>>()?;
+        Ok(Ready { device, resident, specialised, arguments, written, read })
     }
 }
 

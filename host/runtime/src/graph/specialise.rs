@@ -169,12 +169,11 @@ fn fold(
     let mut folds: Vec<_> = prints.iter().map(|print| known.get(print)?.upgrade()).collect();
     let missing: Vec<usize> = (0..folds.len()).filter(|&at| folds[at].is_none()).collect();
     if !missing.is_empty() {
-        let part =
-            passes::extract(once, missing.iter().map(|&at| once.results[at]).collect(), |_| false);
+        let part = passes::extract(once, missing.iter().map(|&at| once.results[at]).collect());
         let sources: Arc<[_]> =
             part.inputs.iter().map(|input| Arc::clone(&constants[&input.value])).collect();
         for (at, storage) in
-            missing.into_iter().zip(device.evaluate(part, |input| &constants[&input])?)
+            missing.into_iter().zip(device.evaluate(part, &sources.iter().collect::<Vec<_>>())?)
         {
             let fold = Arc::new(Fold { storage, _sources: Arc::clone(&sources) });
             known.insert(prints[at], Arc::downgrade(&fold));

@@ -9,7 +9,6 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
 use registry_core::ext::Slot;
-use registry_ir::passes::extract;
 use registry_ir::{Layout, Module, Role, Type, Value, Values};
 use rustc_hash::FxHashMap;
 
@@ -185,8 +184,11 @@ impl Trace {
         if let Some(known) = storages.get(&value).filter(|_| !is_input) {
             return Ok(Some(Arc::clone(known)));
         }
-        let part = extract(&recording.module, vec![value], |value| storages.contains_key(&value));
-        let computed = self.device.evaluate(part, |input| &storages[&input])?.swap_remove(0);
+        let (cone, sources) = recording.module.cone(value, |value| storages.contains_key(&value));
+        let computed = self
+            .device
+            .evaluate(cone, &sources.iter().map(|it| &storages[it]).collect::<Vec<_>>())?
+            .swap_remove(0);
         recording.storages.entry(value).or_insert_with(|| Arc::clone(&computed));
         Ok(Some(computed))
     }
@@ -220,6 +222,8 @@ impl Trace {
                 input.role = Role::Constant;
                 continue;
             }
+            // A tensor that outlives the function must not keep the variable's old buffer.
+            recording.storages.remove(&input.value);
             variables.insert(input.value, Weak::clone(variable));
             if *current != input.value {
                 input.role = Role::State;

@@ -6,6 +6,7 @@ use std::thread::ThreadId;
 
 use registry_core::Faults;
 use registry_core::fork::Hold;
+use registry_core::fork::Process;
 use registry_ir::Module;
 use registry_ir::passes::Audit;
 use smallvec::SmallVec;
@@ -31,6 +32,7 @@ pub(crate) struct Run {
     pub audited: Arc<Audited>,
     /// The thread that queued it.
     pub thread: ThreadId,
+    pub process: Process,
     /// What it keeps until it has a verdict.
     pub kept: BriefLock<Option<Arc<Kept>>>,
     /// How each output failed. It is empty if none did.

@@ -49,14 +49,17 @@ impl Device {
         self.launch(request, &stored, 0, |storage, layout| Tensor::stored(self, storage, layout))
     }
 
-    /// The recording that work on `tensors` belongs to: this thread's, or that of one of them.
+    /// The recording that work on `tensors` belongs to: this thread's, or that of one of them which
+    /// differs between replays.
     pub(crate) fn trace_of<'a>(
         &self,
         mut tensors: impl Iterator<Item = &'a Tensor>,
     ) -> Option<Arc<Trace>> {
         Trace::active(self).or_else(|| {
             tensors.find_map(|tensor| match &tensor.source {
-                Source::Traced(trace, ..) if !trace.is_finished() => Some(Arc::clone(trace)),
+                Source::Traced(trace, ..) if tensor.varies() && !trace.is_finished() => {
+                    Some(Arc::clone(trace))
+                }
                 _ => None,
             })
         })

@@ -119,12 +119,14 @@ impl Tensor {
 
 impl Device {
     /// Readies `tensors`, then the variables `more`, to be overwritten. Each gets a buffer that it
-    /// fills, which is a copy if anything else can see its own.
+    /// fills, which is a copy if anything else can see its own. The variables `read` follow them, and
+    /// are only kept from changing, so that all are seen as they were at one moment.
     pub(crate) fn hold<'a>(
         &self,
         call: &str,
         tensors: impl Iterator<Item = &'a mut Tensor>,
-        more: impl Iterator<Item = &'a Variable>,
+        more: &'a [Arc<Variable>],
+        read: &'a [Arc<Variable>],
     ) -> Result<SmallVec<[Held<'a>; 4]>> {
         let (mut held, mut variables) = (SmallVec::<[Option<Held<'a>>; 4]>::new(), Vec::new());
         for tensor in tensors {
@@ -146,7 +148,8 @@ impl Device {
                 Source::Traced(..) => unreachable!("it has just been computed"),
             }
         }
-        for variable in more {
+        let written = held.len() + more.len();
+        for variable in more.iter().chain(read) {
             variables.push((variable, held.len()));
             held.push(None);
         }
@@ -160,9 +163,10 @@ impl Device {
         }
         for (variable, position) in variables {
             let turn = variable.take_turn();
-            let is_writable = variable.storage.with(Storage::claim_for_writing);
+            let needs_copy =
+                position < written && !variable.storage.with(Storage::claim_for_writing);
             let mut storage = variable.storage.get();
-            if !is_writable {
+            if needs_copy {
                 let whole = Layout::contiguous(&[storage.buffer.capacity()]);
                 storage = self.duplicate(&storage, &whole)?.0;
                 variable.storage.replace(Arc::clone(&storage));
@@ -203,8 +207,7 @@ impl Device {
             rest.iter().map(|tensor| tensor.operand(call)).collect::<Result<SmallVec<[_; 4]>>>()?;
         let layouts: SmallVec<[_; 4]> =
             state.iter().map(|tensor| Layout::contiguous(tensor.shape())).collect();
-        let held =
-            self.hold(call, state.iter_mut().map(|tensor| &mut **tensor), std::iter::empty())?;
+        let held = self.hold(call, state.iter_mut().map(|tensor| &mut **tensor), &[], &[])?;
         let operands = held.iter().map(|storage| &**storage).zip(&layouts);
         let operands: SmallVec<[_; 8]> =
             operands.chain(rest.iter().map(|(it, layout)| (it, layout))).collect();

@@ -117,5 +117,9 @@ pub fn report(target: &Target, max_buffer_bytes: u64) -> Map<String, Value> {
         ("subgroup_sizes", target.subgroup_sizes.map(|(least, most)| vec![least, most]).into()),
         ("compute_units", target.compute_units.into()),
     ];
-    limits.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    let trips = target
+        .compiler
+        .cuts_loops_short
+        .then(|| (registry_core::Faults::MAX_LOOP_TRIPS, 65_535.into()));
+    limits.into_iter().chain(trips).map(|(name, value)| (name.to_owned(), value)).collect()
 }

@@ -73,25 +73,50 @@ impl<'a> Lowering<'a> {
     }
 
     fn val(&self, value: Value) -> Result<Val> {
-        self.operand(value, Numbers::Rounded)
+        self.operand(value, None)
     }
 
-    fn operand(&self, value: Value, numbers: Numbers) -> Result<Val> {
+    /// A value as an operand of the op `user`.
+    fn operand(&self, value: Value, user: Option<&Op>) -> Result<Val> {
         let lowered = self.values.borrow()[value.index()].clone();
         match lowered {
             Lowered::Tensor(val) => Ok(val),
             Lowered::Number(number) => {
-                let dtype = holding(number, self.module.type_of(value).dtype, numbers);
+                let dtype = self.holding(number, self.module.type_of(value).dtype, user)?;
                 let builder = self.builder("number", Origins::new());
                 builder.store(dtype, &[], builder.scalar(dtype, number))
             }
             // An epilogue's addend may be a view that the module makes later.
             Lowered::Pending => {
                 self.node(self.dataflow().producers[value.index()].expect("a node defines it"))?;
-                self.operand(value, numbers)
+                self.operand(value, user)
             }
             Lowered::Absorbed => unreachable!("only its epilogue reads an absorbed value"),
         }
+    }
+
+    /// The dtype in which `user` takes `number`, when its data is of `dtype`: the narrowest that holds
+    /// it well, or failing that the widest that the backend has, unless that makes it 0 or infinite.
+    fn holding(&self, number: Number, dtype: DType, user: Option<&Op>) -> Result<DType> {
+        let (value, is_usable) = (number.to_f64(), |dtype| number.rounded(dtype).is_normal());
+        let Some(op) = user.filter(|op| op.numbers != Numbers::Rounded) else { return Ok(dtype) };
+        if !dtype.is_float() || number.rounded(dtype) == value || value.is_nan() {
+            return Ok(dtype);
+        }
+        let is_rounded = op.numbers == Numbers::Compared || dtype == dtype.widened();
+        // GPUs have no transcendentals in `f64`, and an op that may need one keeps to `f32` if it can.
+        let avoids_f64 = matches!(op.name(), "pow" | "map") && is_usable(DType::F32);
+        let wider = [dtype.widened(), DType::F64].into_iter().take(2 - usize::from(avoids_f64));
+        let mut choices =
+            is_rounded.then_some(dtype).into_iter().chain(wider).filter(|&it| self.backend.has(it));
+        let widest = choices.clone().last().unwrap_or(dtype);
+        let found = choices.find(|&choice| number.is_in_range_of(choice));
+        found.or(is_usable(widest).then_some(widest)).ok_or_else(|| {
+            let problem = format!(
+                "{number} is beyond the range of {widest}, and the device has nothing wider"
+            );
+            crate::Error::Argument(op.name().to_owned(), problem)
+        })
     }
 
     fn node(&self, position: usize) -> Result<()> {
@@ -99,8 +124,8 @@ impl<'a> Lowering<'a> {
         if !matches!(self.values.borrow()[node.outputs[0].index()], Lowered::Pending) {
             return Ok(());
         }
-        let numbers = if let Kind::Op(op, _) = node.kind { op.numbers } else { Numbers::Rounded };
-        let operands = node.operands.iter().map(|&operand| self.operand(operand, numbers));
+        let user = if let Kind::Op(op, _) = node.kind { Some(op) } else { None };
+        let operands = node.operands.iter().map(|&operand| self.operand(operand, user));
         let operands = operands.collect::<Result<SmallVec<[Val; 4]>>>()?;
         let builder = self.builder(node.name(), smallvec![node.outputs[0].0]);
         let types: SmallVec<[Type; 1]> =
@@ -221,23 +246,6 @@ impl<'a> Lowering<'a> {
         nodes.iter().for_each(|node| self.set(node.outputs[0], Lowered::Absorbed));
         self.define_claimed(nodes[stages.len()], outputs);
         Ok(true)
-    }
-}
-
-/// The dtype in which an op takes `number`, when its data is of `dtype`.
-fn holding(number: Number, dtype: DType, numbers: Numbers) -> DType {
-    let is_held = match numbers {
-        _ if !dtype.is_float() || !number.to_f64().is_finite() => true,
-        Numbers::Rounded => true,
-        Numbers::Compared => number.is_in_range_of(dtype),
-        Numbers::Widened => {
-            number.is_in_range_of(dtype) && number.rounded(dtype) == number.to_f64()
-        }
-    };
-    match dtype.widened() {
-        _ if is_held => dtype,
-        wider if number.is_in_range_of(wider) => wider,
-        _ => DType::F64,
     }
 }
 

@@ -126,12 +126,27 @@ fn a_number_is_widened_until_it_fits() {
         ("div", F16, 1e5, F32),
         ("mul", F32, 0.1, F32),
         ("mul", F32, 1e40, F64),
+        ("pow", F32, 1e-40, F32),
         ("eq", F16, 0.1, F16),
         ("lt", F16, 1e5, F32),
     ];
     for (op, data, number, expected) in cases {
         assert_eq!(dtype_of(op, data, number), Some(expected), "{op} of {data} and {number}");
     }
+}
+
+#[test]
+fn a_backend_with_nothing_wider_gets_a_rounded_number_unless_that_is_infinite() {
+    let backend = Mock { dtypes: &[F16], claims: |op| op.name == "mul" };
+    let times = |number: f64| {
+        let mut m = Module::default();
+        let x = m.typed(F16, &[4]);
+        m.results = vec![m.call("mul", &[x.into(), number.into()], "")];
+        m
+    };
+    assert_eq!(outline(&times(0.1), &backend), ["map", "mul"]);
+    let refused = lower(&times(1e5), &backend, Sharing::SameLength).err().unwrap();
+    assert!(refused.to_string().contains("beyond the range of f16"), "{refused}");
 }
 
 #[test]
