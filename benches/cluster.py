@@ -1,6 +1,6 @@
 """What `registry_host.ray` costs its driver, which is what limits a large cluster.
 
-It starts the tests' cluster on loopback. docs/clusters.md has the command and the figures.
+It starts the tests' cluster on loopback. docs/clusters.md says how to run it.
 """
 
 import itertools
