@@ -131,6 +131,7 @@ fn rope(set: &mut Set) {
     }
     set.add(rope(F32, &[3, 16]).float("offset", 70_000.25).case("fractional-offset"));
     set.add(rope(F32, &[3, 16]).tensor("offset", F32, -70_000.25).case("f32-offset"));
+    set.add(rope(F32, &[3, 4]).tensor("offset", F32, -4_563_402_752.0).case("far-f32-offset"));
     set.add(rope(F32, &[0, 4]).case("0x4"));
     set.add(call("rope", [input(F32, &[3, 5, 4]).laid(Layout::Transposed)]).case("transposed"));
 }

@@ -52,7 +52,9 @@ fn shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
     signature.float_where("theta", "positive", |theta| theta > 0.0)?;
     signature.choice("layout", LAYOUTS)?;
     if signature.tensor("offset").is_none() {
-        signature.float_where("offset", "a finite number", f64::is_finite)?;
+        signature.float_where("offset", "within the range of i64", |offset| {
+            offset.abs() < 2f64.powi(63)
+        })?;
     }
     Ok(vec![x.clone()])
 }
@@ -75,9 +77,14 @@ fn split_offset<'c>(call: &'c Call<'c>) -> Result<[Term<'c>; 3]> {
         DType::I32 => [word(offset >> 31.0), word(offset), no_fraction],
         DType::U32 | DType::Bool => [word(offset).like(0.0), word(offset), no_fraction],
         _ => {
-            let whole = offset.floor().cast(DType::I32);
-            let fraction = (offset - whole.cast(offset.dtype)).cast(DType::F32);
-            [word(whole >> 31.0), word(whole), fraction]
+            // The magnitude splits exactly, and is then negated as a 64-bit integer.
+            let (whole, radix) = (offset.floor(), 2f64.powi(32));
+            let high = (whole.abs() * (1.0 / radix)).floor();
+            let (high, low, is_negative) =
+                (word(high), word(whole.abs() - high * radix), whole.lt(0.0));
+            let negated_high = !high + word(low.eq(0.0));
+            let fraction = (offset - whole).cast(DType::F32);
+            [is_negative.select(negated_high, high), is_negative.select(0.0 - low, low), fraction]
         }
     })
 }

@@ -28,7 +28,7 @@ impl Device {
         for run in runs {
             let kept = run.kept.get().unwrap_or_default();
             let checks = run.audited.audit.checks.iter();
-            let found = checks.map(|check| self.look_again(run, &kept, check, sought));
+            let found = checks.map(|check| self.look_again(run, &kept, check, sought, raised));
             findings.push(found.collect::<Result<Vec<Finding>>>()?);
         }
 
@@ -53,7 +53,14 @@ impl Device {
         Ok(Faults(unexplained))
     }
 
-    fn look_again(&self, run: &Run, kept: &Kept, check: &Check, sought: u32) -> Result<Finding> {
+    fn look_again(
+        &self,
+        run: &Run,
+        kept: &Kept,
+        check: &Check,
+        sought: u32,
+        raised: Faults,
+    ) -> Result<Finding> {
         match (&check.risk, check.evidence) {
             (Risk::Positions { allowed, ignored, noun, bound, .. }, Evidence::Witness(witness))
                 if sought & Faults::INDEX_OUT_OF_RANGE.0 != 0 =>
@@ -66,14 +73,14 @@ impl Device {
             }
             (Risk::Hidden(possible), Evidence::Rerun) if sought & possible.0 != 0 => {
                 let faults = match self.rerun(run, kept, check.node) {
-                    // There is then no evidence, as for a node that kept none.
+                    // With no room to run it again, it is not cleared of what was raised.
                     Err(error)
                         if matches!(
                             error.device_error(),
                             Some(DeviceError::OutOfMemory { .. })
                         ) =>
                     {
-                        0
+                        raised.0 & possible.0
                     }
                     faults => faults?.0 & possible.0,
                 };

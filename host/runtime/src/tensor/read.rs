@@ -31,7 +31,7 @@ impl Tensor {
     /// Waits for the work queued so far on its device, and returns `false` if `timeout` passes first.
     /// It fails as a read of this tensor would, and never for another tensor's bad data.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<bool> {
-        let storage = self.storage("wait")?;
+        let storage = self.storage("read")?;
         if !self.device.finish(Some(timeout))? {
             return Ok(false);
         }
@@ -40,7 +40,7 @@ impl Tensor {
 
     /// As [`wait_timeout`](Self::wait_timeout), with no limit and without blocking.
     pub async fn wait_async(&self) -> Result<()> {
-        let storage = self.storage("wait")?;
+        let storage = self.storage("read")?;
         self.device.idle().await;
         self.device.finish(None)?;
         self.device.check(&storage)
