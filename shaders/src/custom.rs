@@ -34,11 +34,7 @@ pub struct CustomPlan {
 pub fn plan_custom(op: &OpSpec, target: &Target) -> Result<CustomPlan, DeviceError> {
     op.only_attrs(&["entry", "scalars", "workgroups", "invocations"])?;
     let wgsl = source_text(op)?;
-    let entry = match op.attrs.get("entry") {
-        None => None,
-        Some(Attr::Text(name)) => Some(name.as_str()),
-        Some(_) => return invalid("`entry` must be a name"),
-    };
+    let entry = entry_name(op)?;
     with_shader(wgsl, entry, target.capabilities(), |shader| bind(op, wgsl, &shader, target))?
 }
 
@@ -87,7 +83,15 @@ fn invalid<T>(message: impl Into<String>) -> Result<T, DeviceError> {
     Err(DeviceError::Invalid(message.into()))
 }
 
-fn source_text(op: &OpSpec) -> Result<&str, DeviceError> {
+pub(crate) fn entry_name(op: &OpSpec) -> Result<Option<&str>, DeviceError> {
+    match op.attrs.get("entry") {
+        None => Ok(None),
+        Some(Attr::Text(name)) => Ok(Some(name)),
+        Some(_) => invalid("`entry` must be a name"),
+    }
+}
+
+pub(crate) fn source_text(op: &OpSpec) -> Result<&str, DeviceError> {
     let Some(bytes) = op.attachment.as_deref() else {
         return invalid("a `wgsl` op needs its source as the attachment");
     };

@@ -6,6 +6,7 @@
 
 mod codegen;
 mod custom;
+mod declared;
 mod kernels;
 mod launch;
 mod planner;
@@ -16,6 +17,7 @@ mod space;
 mod target;
 
 pub use custom::{CustomPlan, plan_custom};
+pub use declared::declared_parameters;
 pub use launch::{Binding, Launch, LaunchList, ParamSpace, Resource, ScalarParam, Source};
 pub use planner::plan;
 #[doc(hidden)]

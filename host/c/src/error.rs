@@ -132,6 +132,11 @@ pub extern "C" fn rh_last_error_reason() -> *const c_char {
     last(|failure| failure.reason.as_ref().map(|json| json.as_ptr())).flatten().unwrap_or(null())
 }
 
+/// `text` for C, with any zero byte in it replaced.
+pub(crate) fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -142,9 +147,4 @@ mod tests {
         let message = last(|failure| failure.message.clone()).unwrap();
         assert_eq!(message.to_str(), Ok("a bug in registry-host: index 0 is\u{fffd}odd"));
     }
-}
-
-/// `text` for C, with any zero byte in it replaced.
-pub(crate) fn c_string(text: &str) -> CString {
-    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }

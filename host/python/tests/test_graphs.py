@@ -113,7 +113,8 @@ def test_bad_data_fails_only_what_is_computed_from_it(device: rh.Device) -> None
 
 def test_a_number_is_not_rounded_to_a_half_type_first(device: rh.Device) -> None:
     x = device.upload(np.array([1000, 2000, 1e-3, 0], "f2"))
-    for work in (lambda x: x / 100000), (lambda x: x[2:] * 65536.0):
+    works: list[Any] = [lambda x: x / 100000, lambda x: x[2:] * 65536.0]
+    for work in works:
         expected = work(x.numpy().astype("f8")).astype("f2")
         np.testing.assert_array_equal(work(x), expected)
         np.testing.assert_array_equal(rh.Graph(work)(x), expected)

@@ -206,14 +206,14 @@ impl CustomKernel {
     }
 
     /// The scalars as the backend takes them, for a launch on this many inputs.
-    fn arguments(&self, inputs: usize) -> Result<Arguments, DeviceError> {
+    fn arguments(&self, device: &Device, inputs: usize) -> Result<Arguments, DeviceError> {
         let entry = self.attrs.resolve(0).find(|(name, _)| *name == "entry");
         let entry = match &entry {
             Some((_, Attr::Text(entry))) => Some(entry.as_str()),
             _ => None,
         };
         match (self.name.as_str(), &self.source) {
-            (WGSL, Some(source)) => scalars::for_wgsl(source, entry, &self.scalars),
+            (WGSL, Some(source)) => scalars::for_wgsl(device, source, entry, &self.scalars),
             (PTX, Some(source)) => {
                 scalars::for_ptx(source, entry, inputs + self.outputs.len(), &self.scalars)
             }
@@ -271,7 +271,7 @@ impl Request for CustomKernel {
             return Err(Error::argument(&self.name, "it has no output"));
         }
         let Arguments { bits: scalars, sizes } =
-            self.arguments(operands.len()).map_err(|error| device.error(error))?;
+            self.arguments(device, operands.len()).map_err(|error| device.error(error))?;
         let attrs = if launched { self.launch_attrs(device, sizes)? } else { self.attrs.clone() };
         let named = Named {
             name: self.name.clone(),

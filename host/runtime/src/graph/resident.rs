@@ -15,11 +15,13 @@ use crate::storage::Storage;
 /// How many signatures a graph keeps compiled on one device.
 const SIGNATURES: usize = 16;
 
+type Signature = Box<[u64]>;
+
 /// It doesn't keep the device open, and is emptied when that closes.
 pub(super) struct Resident {
     pub device: WeakDevice,
     /// The most recently used is last.
-    signatures: Mutex<Vec<(Box<[u64]>, Arc<Specialised>)>>,
+    signatures: Mutex<Vec<(Signature, Arc<Specialised>)>>,
     folds: Folds,
     /// Locked until a replay is queued, so that two don't interleave.
     scratch: Mutex<Scratch>,
@@ -49,7 +51,7 @@ impl Resident {
         function: &Function,
         parameters: impl FnOnce() -> Parameters,
     ) -> Result<Arc<Specialised>> {
-        let is_it = |(known, _): &(Box<[u64]>, _)| **known == *signature.words();
+        let is_it = |(known, _): &(Signature, _)| **known == *signature.words();
         let mut signatures = self.signatures.lock();
         if let Some(position) =
             signatures.iter().rposition(is_it).filter(|&at| signatures[at].1.is_current())

@@ -1,7 +1,7 @@
 //! The scalars of a user's kernel. Each number takes the type that the kernel declares for it.
 //!
-//! A backend is handed only bits, so the host reads the declarations itself. That way the result is
-//! the same with every plugin, including those that were built before numbers were converted.
+//! A backend is handed only bits, so the host does the converting. It reads a PTX kernel's parameters
+//! itself, and asks the backend, which has the front end, for those of a WGSL kernel.
 
 mod ptx;
 mod wgsl;

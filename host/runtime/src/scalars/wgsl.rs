@@ -1,149 +1,117 @@
 //! Lays out numbers in a WGSL kernel's `var<uniform>` or `var<immediate>`.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::rc::Rc;
 use std::sync::Arc;
 
-use registry_core::DeviceError;
-use registry_wgsl::{Capabilities, Field, Parameters, ScalarKind, with_shader};
+use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec};
 
 use super::{Arguments, KernelScalar, Kind};
+use crate::device::Device;
 
-/// Each new value of a scalar makes a new plan, which should not cost a parse.
-const REMEMBERED_KERNELS: usize = 32;
-
-/// A kernel, and the one variable that its scalars fill, if it has just one.
-struct Declaration {
-    source: Arc<[u8]>,
-    entry: Option<String>,
-    parameters: Option<Parameters>,
-}
-
-thread_local! {
-    /// The latest first. A cache for each thread needs no lock, so it is safe across a fork.
-    static RECENT: RefCell<VecDeque<Rc<Declaration>>> = const { RefCell::new(VecDeque::new()) };
-}
-
-/// The 32-bit words of the variable, with zeros for its padding.
+/// The 32-bit words of the variable, with zeros for its padding. The backend says what it declares.
 pub(crate) fn for_wgsl(
+    device: &Device,
     source: &Arc<[u8]>,
     entry: Option<&str>,
     numbers: &[KernelScalar],
 ) -> Result<Arguments, DeviceError> {
-    let words = if numbers.is_empty() {
-        Vec::new()
-    } else if let Some(parameters) = &declaration(source, entry)?.parameters {
-        lay_out(parameters, numbers).map_err(DeviceError::Invalid)?
-    } else {
+    if numbers.is_empty() {
+        return Ok(Arguments::default());
+    }
+    let mut question = OpSpec::new("wgsl_parameters", Vec::new(), Vec::new());
+    question.attrs.extend(entry.map(|entry| ("entry".to_owned(), Attr::Text(entry.to_owned()))));
+    question.attachment = Some(Arc::clone(source));
+    let words = match device.prepare(&question) {
         // Either nothing reads them, or the backend is about to refuse the kernel's bindings.
-        vec![0; numbers.len()]
+        Ok(answer) if answer.outputs.is_empty() => Ok(vec![0; numbers.len()]),
+        Ok(answer) => lay_out(&answer.outputs, numbers),
+        // To a backend that can't say, each number is one word of its own kind.
+        Err(DeviceError::Unsupported(_)) => (0..).zip(numbers).map(untyped).collect(),
+        Err(error) => return Err(error),
     };
+    let words = words.map_err(DeviceError::Invalid)?;
     Ok(Arguments { sizes: vec![4; words.len()], bits: words })
 }
 
-fn declaration(source: &Arc<[u8]>, entry: Option<&str>) -> Result<Rc<Declaration>, DeviceError> {
-    let is_it =
-        |known: &Rc<Declaration>| known.entry.as_deref() == entry && known.source == *source;
-    // The cache is gone if a kernel runs while its thread is ending.
-    let known = RECENT.try_with(|recent| {
-        let at = recent.borrow().iter().position(is_it)?;
-        recent.borrow_mut().remove(at)
-    });
-    let found = match known {
-        Ok(Some(known)) => known,
-        _ => Rc::new(Declaration {
-            source: source.clone(),
-            entry: entry.map(Into::into),
-            parameters: read(&String::from_utf8_lossy(source), entry)?,
-        }),
-    };
-    let _ = RECENT.try_with(|recent| {
-        recent.borrow_mut().push_front(found.clone());
-        recent.borrow_mut().truncate(REMEMBERED_KERNELS);
-    });
-    Ok(found)
+fn untyped((word, number): (usize, &KernelScalar)) -> Result<u64, String> {
+    number.encode(&format!("word {word}"), Kind::Untyped, 4)
 }
 
-fn read(source: &str, entry: Option<&str>) -> Result<Option<Parameters>, registry_wgsl::Error> {
-    // Whether the device has what the kernel uses is for its backend to say.
-    with_shader(source, entry, Capabilities::all(), |shader| {
-        match shader.parameter_variables().collect::<Vec<_>>()[..] {
-            [only] => shader.parameters(only).map(Some),
-            _ => Ok(None),
-        }
-    })?
-}
-
-fn lay_out(parameters: &Parameters, numbers: &[KernelScalar]) -> Result<Vec<u64>, String> {
-    let Parameters { name, fields, words } = parameters;
-    let encode = |field: &Field, number: &KernelScalar| {
-        let kind = match field.kind {
-            ScalarKind::Float => Kind::Float,
-            ScalarKind::Sint => Kind::Signed,
+fn lay_out(fields: &[OperandSpec], numbers: &[KernelScalar]) -> Result<Vec<u64>, String> {
+    /// Far more than any device takes, so that a backend's mistake can't exhaust the memory.
+    const MOST_BYTES: usize = 1 << 24;
+    let name = |field: &OperandSpec| field.name.as_deref().unwrap_or("a scalar").to_owned();
+    let start = |field: &OperandSpec| field.offset.min(MOST_BYTES) * field.dtype.size();
+    let bytes = |field: &OperandSpec| (field.len().clamp(1, 2) * field.dtype.size()).min(8);
+    let encode = |field: &OperandSpec, number: &KernelScalar| {
+        let kind = match field.dtype {
+            DType::I32 | DType::I64 => Kind::Signed,
+            dtype if dtype.is_float() => Kind::Float,
             _ => Kind::Unsigned,
         };
-        number.encode(&field.name, kind, field.bytes)
+        number.encode(&name(field), kind, bytes(field))
     };
+    let words =
+        fields.iter().map(|field| start(field) + bytes(field)).max().unwrap_or(0).div_ceil(4);
     if numbers.len() == fields.len() {
         let mut block = vec![0u8; 4 * words];
         for (field, number) in fields.iter().zip(numbers) {
-            let bytes = encode(field, number)?.to_le_bytes();
-            block[field.offset..][..field.bytes].copy_from_slice(&bytes[..field.bytes]);
+            let encoded = encode(field, number)?.to_le_bytes();
+            block[start(field)..][..bytes(field)].copy_from_slice(&encoded[..bytes(field)]);
         }
         Ok(block.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word).into()).collect())
-    } else if numbers.len() == *words {
+    } else if numbers.len() == words {
         // The caller has laid the variable out, one number to a word, with its padding.
         let word = |(at, number): (usize, &KernelScalar)| match fields
-            .binary_search_by_key(&(4 * at), |field| field.offset)
+            .binary_search_by_key(&(4 * at), start)
         {
-            Ok(found) if fields[found].bytes == 4 => encode(&fields[found], number),
-            _ => number.encode(&format!("word {at} of {name}"), Kind::Untyped, 4),
+            Ok(found) if bytes(&fields[found]) == 4 => encode(&fields[found], number),
+            _ => untyped((at, number)),
         };
         numbers.iter().enumerate().map(word).collect()
     } else {
-        let mut names: Vec<_> = fields.iter().take(8).map(|field| field.name.as_str()).collect();
-        names.extend((fields.len() > names.len()).then_some("..."));
-        let (given, wanted) = (numbers.len(), fields.len());
-        Err(format!(
-            "{given} scalars were given, but the kernel takes {wanted}: {}",
-            names.join(", ")
-        ))
+        let mut names: Vec<_> = fields.iter().take(8).map(name).collect();
+        names.extend((fields.len() > names.len()).then(|| "...".to_owned()));
+        let (given, wanted, names) = (numbers.len(), fields.len(), names.join(", "));
+        Err(format!("{given} scalars were given, but the kernel takes {wanted}: {names}"))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use DType::{F16, F32, I64, U32};
+
     use super::*;
 
-    fn words(members: &str, numbers: &[f64]) -> Result<Vec<u64>, DeviceError> {
-        let source = format!(
-            "enable f16; struct P {{ {members} }} @group(0) @binding(0) var<uniform> p: P;
-             @compute @workgroup_size(1) fn main() {{ let all = p; }}"
-        );
+    /// The words for fields `p.0`, `p.1`, ... of these dtypes, at these offsets in bytes.
+    fn words(fields: &[(DType, usize)], numbers: &[f64]) -> Result<Vec<u64>, String> {
+        let field = |(at, &(dtype, offset)): (usize, &(DType, usize))| {
+            let mut spec = OperandSpec::contiguous(dtype, &[]);
+            (spec.offset, spec.name) = (offset / dtype.size(), Some(format!("p.{at}").into()));
+            spec
+        };
         let numbers: Vec<KernelScalar> = numbers.iter().map(|&number| number.into()).collect();
-        for_wgsl(&source.as_bytes().into(), None, &numbers).map(|arguments| arguments.bits)
+        lay_out(&fields.iter().enumerate().map(field).collect::<Vec<_>>(), &numbers)
     }
+
+    const PADDED: &[(DType, usize)] = &[(F32, 0), (U32, 8), (U32, 12)];
 
     #[test]
     fn padding_is_filled_in_or_may_be_given() {
         let laid_out = Ok(vec![0x3f80_0000, 0, 2, 3]);
-        assert_eq!(words("a: f32, b: vec2u", &[1.0, 2.0, 3.0]), laid_out);
-        assert_eq!(words("a: f32, b: vec2u", &[1.0, 0.0, 2.0, 3.0]), laid_out);
-        let columns = words("m: mat2x3f", &[0.0, 0.0, 2.0, 2.0, 0.0, 0.0]);
-        assert_eq!(columns, Ok(vec![0, 0, 0x4000_0000, 0, 0x4000_0000, 0, 0, 0]));
+        assert_eq!(words(PADDED, &[1.0, 2.0, 3.0]), laid_out);
+        assert_eq!(words(PADDED, &[1.0, 0.0, 2.0, 3.0]), laid_out);
     }
 
     #[test]
     fn narrow_and_wide_fields_take_their_own_bytes() {
-        let block = words("a: f16, b: f16, c: i64", &[1.0, -2.0, -2.0]);
+        let block = words(&[(F16, 0), (F16, 2), (I64, 8)], &[1.0, -2.0, -2.0]);
         assert_eq!(block, Ok(vec![0xc000_3c00, 0, 0xffff_fffe, 0xffff_ffff]));
     }
 
     #[test]
     fn a_mistake_names_the_fields() {
-        let message = |numbers| words("a: f32, b: vec2u", numbers).unwrap_err().to_string();
-        assert!(message(&[1.0]).ends_with("takes 3: p.a, p.b.x, p.b.y"));
-        assert!(message(&[1.0, 2.0, -3.0]).contains("-3.0 doesn't fit `p.b.y`"));
+        let message = |numbers| words(PADDED, numbers).unwrap_err();
+        assert!(message(&[1.0]).ends_with("takes 3: p.0, p.1, p.2"));
+        assert!(message(&[1.0, 2.0, -3.0]).contains("-3.0 doesn't fit `p.2`"));
     }
 }

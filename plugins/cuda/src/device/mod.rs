@@ -102,6 +102,12 @@ impl Device for CudaDevice {
 
     fn prepare(&self, op: &OpSpec) -> Result<Prepared<Kernel>, DeviceError> {
         self.queue.alive()?;
+        let idle = || Kernel::direct(Default::default());
+        if let Some(answer) =
+            registry_shaders::declared_parameters(op, &self.compiler.target, idle)?
+        {
+            return Ok(answer);
+        }
         Ok(Prepared::new(Kernel::direct(self.compiler.program(&self.queue, op)?)))
     }
 

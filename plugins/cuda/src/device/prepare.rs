@@ -20,7 +20,7 @@ const CACHED_MODULES: usize = 1024;
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 
 pub struct Compiler {
-    target: Target,
+    pub target: Target,
     sm: u32,
     max_shared_bytes: u32,
     tensor_cores: Option<TensorCores>,

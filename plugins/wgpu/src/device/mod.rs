@@ -172,6 +172,10 @@ impl Device for WgpuDevice {
 
     fn prepare(&self, op: &OpSpec) -> Result<Prepared<WgpuKernel>, DeviceError> {
         self.gpu.check()?;
+        let idle = || WgpuKernel { stages: Vec::new(), scratch: Scratch::Borrowed(Vec::new()) };
+        if let Some(answer) = registry_shaders::declared_parameters(op, &self.target, idle)? {
+            return Ok(answer);
+        }
         let op = self.compile_op(op)?;
         Ok(Prepared::new(WgpuKernel { stages: op.stages, scratch: Scratch::Borrowed(op.scratch) }))
     }
