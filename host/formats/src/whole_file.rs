@@ -161,7 +161,13 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
             let Some(name) = path.file_name() else { return path.canonicalize() };
             return Ok(folder_of(&path).canonicalize()?.join(name));
         };
-        path = folder_of(&path).join(target);
+        // Such a link stands for an open stream, whose file others go on writing or appending to.
+        let folder = folder_of(&path).canonicalize()?;
+        if folder.starts_with("/proc") && folder.ends_with("fd") {
+            let problem = "it names an open file descriptor, which can't be replaced whole";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+        }
+        path = folder.join(target);
     }
     Err(io::Error::new(io::ErrorKind::InvalidInput, "its symbolic links form a loop"))
 }
