@@ -1,11 +1,14 @@
 //! `Graph`, and the `State` that it updates in place.
 
-use std::sync::{Arc, OnceLock, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockResult};
+use std::sync::{
+    Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard, TryLockResult,
+};
 
 use pyo3::exceptions::{PyIndexError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyInt, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
+use registry_core::fork::PerProcess;
 use registry_host::{self as host, DType};
 
 use crate::error::{self, OrRaise};
@@ -19,33 +22,51 @@ use crate::{arrays, calling, explain};
 /// A tensor that was taken out of it keeps its values: the next update then makes a copy first. A
 /// graph whose function captures it reads and updates it afresh in each replay.
 #[pyclass(frozen, sequence, module = "registry_host")]
-pub struct State(Held<RwLock<Vec<host::Tensor>>>);
+pub struct State {
+    /// Locked only briefly and with the GIL, so a fork never finds it locked or half changed.
+    tensors: Held<Mutex<Tensors>>,
+    /// Held for the whole of a use. A forked child lacks the threads that held its parent's.
+    in_use: PerProcess<RwLock<()>>,
+}
+
+type Tensors = Arc<Vec<host::Tensor>>;
 
 impl State {
     fn of(tensors: Vec<host::Tensor>) -> Self {
-        Self(Held::new(RwLock::new(tensors)))
+        Self { tensors: Held::new(Mutex::new(Arc::new(tensors))), in_use: PerProcess::new() }
     }
 
-    fn read(&self, py: Python<'_>) -> PyResult<RwLockReadGuard<'_, Vec<host::Tensor>>> {
-        self.checked(py, self.0.try_read())
+    fn tensors(&self) -> MutexGuard<'_, Tensors> {
+        self.tensors.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write(&self, py: Python<'_>) -> PyResult<RwLockWriteGuard<'_, Vec<host::Tensor>>> {
-        self.checked(py, self.0.try_write())
+    fn read(&self, py: Python<'_>) -> PyResult<(RwLockReadGuard<'_, ()>, Tensors)> {
+        self.checked(py, self.in_use.get().try_read())
     }
 
-    fn checked<G>(&self, py: Python<'_>, locked: TryLockResult<G>) -> PyResult<G>
-    where
-        G: std::ops::Deref<Target = Vec<host::Tensor>>,
-    {
+    /// `change` may release the GIL, so it works on a second list of the same variables.
+    fn update<T>(
+        &self,
+        py: Python<'_>,
+        change: impl FnOnce(&mut [host::Tensor]) -> PyResult<T>,
+    ) -> PyResult<T> {
+        let (_in_use, old) = self.checked(py, self.in_use.get().try_write())?;
+        let mut new: Vec<_> = old.iter().map(host::Tensor::alias).collect();
+        let result = change(&mut new);
+        *self.tensors() = Arc::new(new);
+        result
+    }
+
+    fn checked<G>(&self, py: Python<'_>, locked: TryLockResult<G>) -> PyResult<(G, Tensors)> {
         let busy = |_| {
             error::argument(py, "State", "a graph is updating it, or another thread is using it")
         };
-        let tensors = locked.map_err(busy)?;
+        let in_use = locked.map_err(busy)?;
+        let tensors = Arc::clone(&self.tensors());
         for tensor in tensors.iter() {
-            handle::check_process(py, tensor.device(), self.0.is_inherited())?;
+            handle::check_process(py, tensor.device(), self.tensors.is_inherited())?;
         }
-        Ok(tensors)
+        Ok((in_use, tensors))
     }
 }
 
@@ -67,30 +88,33 @@ impl State {
     }
 
     fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
-        Ok(self.read(py)?.len())
+        Ok(self.read(py)?.1.len())
     }
 
     fn __getitem__(&self, py: Python<'_>, index: isize) -> PyResult<Tensor> {
-        let tensors = self.read(py)?;
+        let (_in_use, tensors) = self.read(py)?;
         // A graph that has captured it may be updating it, and the clone then waits for that.
         let tensor = &tensors[position(index, tensors.len())?];
         Ok(py.detach(|| tensor.clone()).into())
     }
 
     fn __setitem__(&self, py: Python<'_>, index: isize, tensor: &Tensor) -> PyResult<()> {
-        let mut tensors = self.write(py)?;
-        let at = position(index, tensors.len())?;
-        let (place, tensor) = (&mut tensors[at], tensor.host(py)?);
-        py.detach(|| place.assign(tensor)).or_raise(py)
+        // This frees a tensor that is replaced without the GIL.
+        let _old = Held::new(self.read(py)?.1);
+        self.update(py, |tensors| {
+            let at = position(index, tensors.len())?;
+            let (place, tensor) = (&mut tensors[at], tensor.host(py)?);
+            py.detach(|| place.assign(tensor)).or_raise(py)
+        })
     }
 
     fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let tensors = &*self.read(py)?;
-        Ok(handle::tuple(py, py.detach(|| tensors.clone()))?.try_iter()?.into_any())
+        let (_in_use, tensors) = self.read(py)?;
+        Ok(handle::tuple(py, py.detach(|| tensors.to_vec()))?.try_iter()?.into_any())
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(format!("State({:?})", *self.read(py)?))
+        Ok(format!("State({:?})", self.read(py)?.1))
     }
 }
 
@@ -120,7 +144,7 @@ impl Function {
         }
         let inputs = handle::tuple(py, inputs.to_vec())?;
         let value = calling::call(self.callable.bind(py), inputs, Some(&keywords))?;
-        state.clone_from_slice(&recorded.get().read(py)?);
+        state.clone_from_slice(&recorded.get().read(py)?.1);
         let is_tuple = !value.is_none() && !value.is_instance_of::<Tensor>();
         let outputs = handle::returned("a graph's result", value)?;
         match self.gives_tuple.get(outputs.len()) {
@@ -190,10 +214,14 @@ impl Graph {
         work: impl FnOnce(&host::Graph, &[&host::Tensor], &mut [host::Tensor]) -> host::Result<T> + Send,
     ) -> PyResult<T> {
         let py = inputs.py();
-        let mut locked = state.map(|state| state.write(py)).transpose()?;
-        let state = locked.as_deref_mut().map_or(&mut [][..], Vec::as_mut_slice);
-        let (graph, inputs) = (&**self.graph, arguments(inputs, state)?);
-        py.detach(move || work(graph, &inputs.iter().collect::<Vec<_>>(), state)).or_raise(py)
+        let call = |state: &mut [host::Tensor]| {
+            let (graph, inputs) = (&**self.graph, arguments(inputs, state)?);
+            py.detach(move || work(graph, &inputs.iter().collect::<Vec<_>>(), state)).or_raise(py)
+        };
+        match state {
+            Some(state) => state.update(py, call),
+            None => call(&mut []),
+        }
     }
 }
 

@@ -243,6 +243,40 @@ def test_a_child_keeps_a_cpu_device_that_other_threads_were_using() -> None:
     """)
 
 
+def test_a_child_can_use_state_that_another_thread_was_passing_to_a_graph() -> None:
+    run("""
+        x = rh.open("cpu").upload([2.0])
+        total, inside, forked = rh.State(x), threading.Event(), threading.Event()
+
+        def add(x, state):
+            state[0] += x
+
+        @rh.Graph
+        def waiting(x, state):
+            inside.set()
+            forked.wait()
+            add(x, state)
+
+        def use_it():
+            assert total[0].item() == 2
+            total[0] = x * 5
+            rh.Graph(add)(x, state=total)
+            assert total[0].item() == 12
+            os._exit(0)
+
+        x.numpy()
+        thread = threading.Thread(target=lambda: waiting(x, state=total))
+        thread.start()
+        inside.wait()
+        try:
+            in_child(use_it)
+        finally:
+            forked.set()
+        thread.join()
+        assert total[0].item() == 4
+    """)
+
+
 def test_a_fault_that_a_child_inherits_stays_with_its_result() -> None:
     run("""
         device = rh.open("cpu")

@@ -57,6 +57,16 @@ impl Tensor {
         now.to_variable(trace.as_deref())
     }
 
+    /// As `clone`, except that a variable stays the same variable.
+    ///
+    /// For this project's own crates, and not covered by the compatibility promise.
+    #[doc(hidden)]
+    pub fn alias(&self) -> Self {
+        let Source::Variable(variable) = &self.source else { return self.clone() };
+        let source = Source::Variable(Arc::clone(variable));
+        Self { device: self.device.clone(), source, layout: self.layout.clone() }
+    }
+
     fn to_variable(&self, trace: Option<&Trace>) -> Result<Self> {
         let (storage, layout) = self.operand("variable")?;
         let variable = Variable::new(self.device.filled(&storage, &layout)?);
