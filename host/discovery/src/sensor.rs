@@ -46,10 +46,15 @@ impl Sensor {
         answer
     }
 
-    /// Probes the driver again, and fails unless it still has the device. This is the only sign of
-    /// life that a backend with no figures gives.
-    pub fn check_presence(&self) -> Result<(), Reason> {
-        let present = self.probe().and_then(|entries| {
+    /// Whether one [`probe`](Self::probe) answers for both.
+    pub fn shares_driver(&self, other: &Self) -> bool {
+        self.route.origin == other.route.origin && self.route.driver == other.route.driver
+    }
+
+    /// Fails unless a [`probe`](Self::probe) of its driver found the device. This is the only sign
+    /// of life that a backend with no figures gives.
+    pub fn check_presence(&self, probed: &Result<Vec<BackendEntry>, Reason>) -> Result<(), Reason> {
+        let present = probed.as_ref().map_err(Reason::clone).and_then(|entries| {
             let found = entries.iter().find(|entry| is_same(&self.route.identity, entry));
             let gone = || {
                 let message = format!("{} no longer has the device", describe(&self.route.driver));
@@ -64,7 +69,8 @@ impl Sensor {
         }
     }
 
-    fn probe(&self) -> Result<Vec<BackendEntry>, Reason> {
+    /// Asks the driver for its devices again, which may make a context on each of them.
+    pub fn probe(&self) -> Result<Vec<BackendEntry>, Reason> {
         let Route { origin, config, driver, .. } = self.route.clone();
         let Some(program) = &self.program else {
             return with_factory(&origin, &config, |factory| factory.discover(&driver));

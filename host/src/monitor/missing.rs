@@ -3,15 +3,16 @@
 use registry_core::BackendEntry;
 use registry_core::ext::Metrics;
 use registry_discovery::identity::physical_devices;
-use registry_discovery::select::{self, Survey};
+use registry_discovery::select::{self, Source, Survey, Term};
 
 use super::Reading;
-use super::throttle::Throttle;
+use super::throttle::{Throttle, is_costly};
 use super::watched::Watched;
 use crate::{Query, Registry, Skipped};
 
 pub(super) struct Missing {
     registry: Registry,
+    query: Query,
     down: Vec<Skipped>,
     probes: Throttle,
     /// The first sample comes right after discovery, and need not repeat it.
@@ -19,8 +20,14 @@ pub(super) struct Missing {
 }
 
 impl Missing {
-    pub fn new(registry: &Registry, down: Vec<Skipped>) -> Self {
-        Self { registry: registry.clone(), down, probes: Throttle::default(), is_stale: false }
+    pub fn new(registry: &Registry, query: Query, down: Vec<Skipped>) -> Self {
+        Self {
+            registry: registry.clone(),
+            query,
+            down,
+            probes: Throttle::default(),
+            is_stale: false,
+        }
     }
 
     pub fn readings(&self) -> impl Iterator<Item = Reading> {
@@ -33,31 +40,27 @@ impl Missing {
         })
     }
 
-    /// Probes the backends of what is down again, and adds what has come up to `watched`.
+    /// While anything is down, surveys the query again, and adds what has come up to `watched`.
     pub fn retry(&mut self, watched: &mut Vec<Watched>) {
         if !std::mem::replace(&mut self.is_stale, true) || self.down.is_empty() {
             return;
         }
         self.probes.run(|| {
             let snapshot = self.registry.new_snapshot();
-            for missing in std::mem::take(&mut self.down) {
-                // An id such as `cuda@libold.so` is no selector, but its beginning is.
-                let selector = missing.id.split(['@', '#']).next().unwrap_or_default();
-                let Ok(Survey { chosen, down, .. }) =
-                    select::survey(&snapshot, &Query::new(selector))
-                else {
-                    self.down.push(missing);
-                    continue;
-                };
-                match down.into_iter().find(|down| down.id == missing.id) {
-                    Some(still) => self.down.push(still),
-                    None if chosen.is_empty() => self.down.push(missing),
-                    None => {
-                        let new = chosen.into_iter().filter(|it| is_new(it, watched)).collect();
-                        watched.extend(Watched::group(&snapshot, new));
-                    }
-                }
-            }
+            let Ok(Survey { chosen, mut down, .. }) = select::survey(&snapshot, &self.query) else {
+                // Only a search of every driver finds that the start of a UUID has become ambiguous.
+                return true;
+            };
+            let new: Vec<_> = chosen.into_iter().filter(|it| is_new(it, watched)).collect();
+            Watched::add(watched, &snapshot, &new);
+            // A device that is watched reports its own outage.
+            down.retain(|down| {
+                watched.iter().flat_map(|it| &it.entries).all(|it| it.id != down.id)
+            });
+            self.down = down;
+            let terms = select::terms(&snapshot, &self.query).unwrap_or_default();
+            let scopes: Vec<_> = terms.iter().map(Term::scope).collect();
+            Source::entries(&snapshot, &scopes).iter().any(is_costly)
         });
     }
 }

@@ -5,7 +5,7 @@ mod sampler;
 mod throttle;
 mod watched;
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use missing::Missing;
 use registry_core::Reason;
@@ -22,7 +22,8 @@ use registry_runtime::WeakDevice;
 ///
 /// It opens no device and makes no context. Each device is read in a worker, as it was probed, so
 /// a driver that crashes or hangs gives a reading with an error, and is tried again at the next.
-/// A device whose backend has no figures is probed again instead, to see that it is still there.
+/// A device whose backend has no figures is probed again instead, to see that it is still there:
+/// at each sample if it is a CPU, and otherwise at most every 30 s.
 ///
 /// ```
 /// let registry = registry_host::Registry::new();
@@ -66,24 +67,24 @@ pub struct Reading {
 impl Monitor {
     /// Watches the physical device behind each ready route that meets the query, such as `all`.
     pub fn new(registry: &Registry, query: impl Into<Query>) -> Result<Self> {
-        let entries = registry.select_all(query)?;
-        Ok(Self::of(registry, entries, Vec::new()))
+        let query = query.into();
+        let entries = registry.select_all(query.clone())?;
+        Ok(Self::of(registry, query, &entries, Vec::new()))
     }
 
     /// As [`new`](Self::new), for alerting: what is down is not an error, but has a reading with
-    /// its Reason, and is looked for again at each sample. That covers a broken driver or card, and
+    /// its Reason, and is looked for again in later samples. That covers a broken driver or card, and
     /// a part of the selector that nothing meets.
     pub fn with_outages(registry: &Registry, query: impl Into<Query>) -> Result<Self> {
-        let Survey { chosen, down, .. } = select::survey(&*registry.snapshot(), &query.into())?;
-        Ok(Self::of(registry, chosen, down))
+        let query = query.into();
+        let Survey { chosen, down, .. } = select::survey(&*registry.snapshot(), &query)?;
+        Ok(Self::of(registry, query, &chosen, down))
     }
 
-    fn of(registry: &Registry, entries: Vec<BackendEntry>, down: Vec<Skipped>) -> Self {
-        Self {
-            watched: Watched::group(&registry.snapshot(), entries),
-            missing: Missing::new(registry, down),
-            tracked: Vec::new(),
-        }
+    fn of(registry: &Registry, query: Query, entries: &[BackendEntry], down: Vec<Skipped>) -> Self {
+        let mut watched = Vec::new();
+        Watched::add(&mut watched, &registry.snapshot(), entries);
+        Self { watched, missing: Missing::new(registry, query, down), tracked: Vec::new() }
     }
 
     /// Adds what an open device knows to its physical device's readings: the use and peak of its
@@ -96,13 +97,14 @@ impl Monitor {
     /// Reads every device now, side by side.
     pub fn sample(&mut self) -> Sample {
         self.missing.retry(&mut self.watched);
+        let began = Instant::now();
         let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
         let open: Vec<Device> = self.tracked.iter().filter_map(WeakDevice::upgrade).collect();
         let mut devices: Vec<Reading> = std::thread::scope(|scope| {
             let threads: Vec<_> = self
                 .watched
                 .iter_mut()
-                .map(|watched| scope.spawn(|| watched.read(&open)))
+                .map(|watched| scope.spawn(|| watched.read(&open, began)))
                 .collect();
             let join = |thread: std::thread::ScopedJoinHandle<'_, Reading>| {
                 thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

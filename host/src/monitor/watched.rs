@@ -1,13 +1,16 @@
 //! Where one physical device's figures come from.
 
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
 use registry_core::ext::Metrics;
 use registry_core::{BackendEntry, Reason};
 use registry_discovery::identity::{is_native, physical_devices};
 use registry_discovery::{Sensor, Snapshot};
 
 use super::Reading;
-use super::throttle::Throttle;
-use crate::{Device, PhysicalDevice};
+use super::throttle::{Throttle, is_costly};
+use crate::Device;
 
 pub(super) struct Watched {
     /// Its routes, the native one first.
@@ -16,30 +19,46 @@ pub(super) struct Watched {
     sensors: Vec<Sensor>,
     /// How many of the first sensors have turned out to have no figures.
     without_figures: usize,
-    /// What the last probe said, for a device that no route has figures for.
-    presence: Result<(), Reason>,
-    probes: Throttle,
+    /// When it was found. An earlier probe says nothing about it.
+    found: Instant,
+    /// For a device that no route has figures for. The first sensor's driver has only one.
+    probes: Arc<Mutex<Probes>>,
+}
+
+/// The probes of one driver.
+#[derive(Default)]
+struct Probes {
+    throttle: Throttle,
+    /// When the last one ended, and what it said.
+    last: Option<(Instant, Result<Vec<BackendEntry>, Reason>)>,
 }
 
 impl Watched {
-    pub fn group(snapshot: &Snapshot, entries: Vec<BackendEntry>) -> Vec<Self> {
-        let watch = |device: PhysicalDevice| {
+    /// Adds the physical devices behind `entries` to `watched`.
+    pub fn add(watched: &mut Vec<Self>, snapshot: &Snapshot, entries: &[BackendEntry]) {
+        for device in physical_devices(entries) {
             let mut entries: Vec<_> =
                 entries.iter().filter(|entry| device.routes.contains(&entry.id)).cloned().collect();
             entries.sort_by_key(|entry| !is_native(entry));
-            Self {
-                sensors: entries.iter().filter_map(|entry| snapshot.sensor(entry)).collect(),
+            let sensors: Vec<_> =
+                entries.iter().filter_map(|entry| snapshot.sensor(entry)).collect();
+            let sibling = watched.iter().find(|other| {
+                other.sensors.first().zip(sensors.first()).is_some_and(|(a, b)| a.shares_driver(b))
+            });
+            let probes = sibling.map(|sibling| Arc::clone(&sibling.probes)).unwrap_or_default();
+            watched.push(Self {
                 entries,
+                sensors,
                 without_figures: 0,
-                presence: Ok(()),
-                probes: Throttle::default(),
-            }
-        };
-        physical_devices(&entries).into_iter().map(watch).collect()
+                found: Instant::now(),
+                probes,
+            });
+        }
     }
 
-    pub fn read(&mut self, open: &[Device]) -> Reading {
-        let (mut metrics, error) = match self.sample() {
+    /// Its part of the sample that `began` then.
+    pub fn read(&mut self, open: &[Device], began: Instant) -> Reading {
+        let (mut metrics, error) = match self.sample(began) {
             Ok(metrics) => (metrics, None),
             Err(reason) => (Metrics::default(), Some(reason)),
         };
@@ -62,17 +81,32 @@ impl Watched {
         }
     }
 
-    fn sample(&mut self) -> Result<Metrics, Reason> {
+    fn sample(&mut self, began: Instant) -> Result<Metrics, Reason> {
         while let Some(sensor) = self.sensors.get_mut(self.without_figures) {
             if let Some(metrics) = sensor.sample()? {
                 return Ok(metrics);
             }
             self.without_figures += 1;
         }
-        if let Some(sensor) = self.sensors.first() {
-            self.probes.run(|| self.presence = sensor.check_presence());
+        self.check_presence(began).map(|()| Metrics::default())
+    }
+
+    fn check_presence(&self, began: Instant) -> Result<(), Reason> {
+        let Some(sensor) = self.sensors.first() else { return Ok(()) };
+        let mut probes = self.probes.lock().unwrap_or_else(PoisonError::into_inner);
+        let Probes { throttle, last } = &mut *probes;
+        if last.as_ref().is_none_or(|(ended, _)| *ended < began) {
+            throttle.run(|| {
+                let probed = sensor.probe();
+                let costly = probed.iter().flatten().chain(&self.entries).any(is_costly);
+                *last = Some((Instant::now(), probed));
+                costly
+            });
         }
-        self.presence.clone().map(|()| Metrics::default())
+        match last {
+            Some((ended, probed)) if *ended >= self.found => sensor.check_presence(probed),
+            _ => Ok(()),
+        }
     }
 }
 

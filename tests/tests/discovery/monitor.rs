@@ -6,7 +6,7 @@ use registry_host::{DType, Monitor, Registry};
 use registry_tests::{Machine, binary};
 use serde_json::{Value, json};
 
-use crate::script::{Plugin, card, reporting, unavailable};
+use crate::script::{Plugin, card, reporting, unavailable, with};
 
 fn lines(machine: &Machine, args: &[&str]) -> Vec<Value> {
     let run = machine.run(&[&["monitor", "--json", "--interval", "10"], args].concat()).exits(0);
@@ -95,6 +95,63 @@ fn states(monitor: &mut Monitor) -> Vec<String> {
         .collect()
 }
 
+/// A device that is probed at every sample.
+fn cpu(index: u32, n: u32, fields: Value) -> Value {
+    with(card(index, n, fields), json!({"device_type": "cpu"}))
+}
+
+#[test]
+fn a_driver_is_probed_once_for_all_its_devices_and_seldom_for_gpus() {
+    for (device_type, samples) in [("cpu", 1), ("discrete-gpu", 3)] {
+        let machine = Machine::new();
+        let cards = [0, 1, 2].map(|n| card(n, n + 1, json!({"device_type": device_type})));
+        let plugin = Plugin::install(&machine, "acme", reporting(cards));
+        let registry =
+            Registry::builder().plugin_dir(machine.plugin_dir()).worker(binary()).build();
+        let mut monitor = Monitor::new(&registry, "acme").unwrap();
+        let before = plugin.calls("discover").len();
+        for _ in 0..samples {
+            assert_eq!(states(&mut monitor), ["acme:0 up", "acme:1 up", "acme:2 up"]);
+        }
+        assert_eq!(plugin.calls("discover").len(), before + 1);
+    }
+}
+
+#[test]
+fn a_driver_that_comes_up_is_held_to_the_selector() {
+    let machine = Machine::new();
+    let plugin = Plugin::install(&machine, "acme", reporting([unavailable("driver-not-ready")]));
+    let registry = Registry::builder().plugin_dir(machine.plugin_dir()).worker(binary()).build();
+    let mut monitor = Monitor::with_outages(&registry, "acme:1,acme:7").unwrap();
+    assert_eq!(states(&mut monitor), ["acme driver-not-ready"]);
+    plugin.script(reporting([card(0, 1, json!({})), card(1, 2, json!({}))]));
+    assert_eq!(states(&mut monitor), ["acme:1 up", "acme:7 no-device"]);
+    let probes = plugin.calls("discover").len();
+    assert_eq!(states(&mut monitor), ["acme:1 up", "acme:7 no-device"]);
+    assert_eq!(plugin.calls("discover").len(), probes);
+}
+
+#[test]
+fn a_repeated_term_has_one_series() {
+    let run = Machine::new().run(&["monitor", "--prometheus", "-d", "acme,acme"]).exits(0);
+    assert_eq!(run.stdout.matches("_up{id=\"acme\"} 0\n").count(), 1, "{}", run.stdout);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_file_behind_a_descriptor_is_not_replaced() {
+    let machine = Machine::new();
+    for path in ["/dev/stdout", "/dev/stderr", "/dev/fd/1", "/proc/thread-self/fd/1"] {
+        std::fs::write(machine.path("log"), "precious\n").unwrap();
+        let log = || std::fs::File::options().append(true).open(machine.path("log")).unwrap();
+        let mut command = machine.program(binary());
+        command.args(["monitor", "--prometheus", path, "--count", "1", "-d", "cpu"]);
+        assert_eq!(command.stdout(log()).stderr(log()).status().unwrap().code(), Some(1));
+        let text = std::fs::read_to_string(machine.path("log")).unwrap();
+        assert!(text.starts_with("precious\n") && text.contains("open file descriptor"), "{text}");
+    }
+}
+
 #[test]
 fn a_device_with_no_figures_goes_down_and_up_with_its_driver() {
     let machine = Machine::new();
@@ -111,12 +168,12 @@ fn a_device_with_no_figures_goes_down_and_up_with_its_driver() {
         std::fs::write(machine.path("entries"), entries.to_string()).unwrap();
         json!([{"name": "only", "settings": {"entries_file": machine.path("entries")}}])
     };
-    let both = || json!([card(0, 1, json!({})), card(1, 2, json!({}))]);
+    let both = || json!([cpu(0, 1, json!({})), cpu(1, 2, json!({}))]);
     becomes(reporting([unavailable("driver-not-ready")]), &["acme driver-not-ready"]);
     becomes(from_file(both()), &["acme:0 up", "acme:1 up"]);
-    becomes(from_file(json!([card(0, 2, json!({}))])), &["acme:0 no-device", "acme:1 up"]);
+    becomes(from_file(json!([cpu(0, 2, json!({}))])), &["acme:0 no-device", "acme:1 up"]);
     let worse =
-        json!([card(0, 1, unavailable("device-busy")), card(1, 2, unavailable("probe-failed"))]);
+        json!([cpu(0, 1, unavailable("device-busy")), cpu(1, 2, unavailable("probe-failed"))]);
     becomes(from_file(worse), &["acme:0 up", "acme:1 probe-failed"]);
     becomes(from_file(both()), &["acme:0 up", "acme:1 up"]);
 }

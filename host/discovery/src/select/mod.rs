@@ -240,7 +240,8 @@ pub fn survey(source: &impl Source, query: &Query) -> Result<Survey> {
     let Survey { mut chosen, mut down, mut skipped } = Survey::default();
     for term in &terms {
         let Verdict { usable, refused } = weigh(term, query, &entries);
-        if usable.is_empty() && refused.is_empty() {
+        let is_repeated = down.iter().any(|down| down.id == term.to_string());
+        if usable.is_empty() && refused.is_empty() && !is_repeated {
             let reason = nothing_matches(source, term, &entries);
             down.push(Skipped { id: term.to_string(), reason: reason.clone() });
             skipped.push(Skipped { id: term.to_string(), reason });
