@@ -22,8 +22,10 @@ struct Loaded {
     is_mapped: AtomicBool,
 }
 
+type Libraries = Vec<(Origin, Arc<Loaded>)>;
+
 /// Libraries are never unloaded and have statics of their own, so every registry shares these.
-static LOADED: PerProcess<Mutex<Vec<(Origin, Arc<Loaded>)>>> = PerProcess::new();
+static LOADED: PerProcess<Mutex<Libraries>> = PerProcess::new();
 
 /// Whether a backend with a driver has run in this process or one that it was forked from, and
 /// whether one has in this process itself.
