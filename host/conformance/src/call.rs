@@ -14,7 +14,9 @@ use registry_runtime::{Attrs, Error, Tensor};
 const ALGEBRAIC: &str = "relu leaky_relu clip add sub mul div maximum minimum neg abs sqrt eq ne \
     lt le gt ge where cast sum mean max min argmax dot layer_norm rms_norm matmul conv2d eigh \
     reshape transpose broadcast_to full slice update_slice pad scatter_add concat gather \
-    softmax_backward rms_norm_backward matmul_backward nf4_dequant";
+    softmax_backward rms_norm_backward matmul_backward nf4_dequant floor ceil round trunc sign isnan \
+    isinf bitcast prod var argmin cumsum einsum conv conv_transpose max_pool avg_pool resize \
+    take_along_axis scatter arange random_uniform";
 
 type Formula = fn(&[Array]) -> Expected;
 

@@ -155,7 +155,9 @@ fn markdown(shown: &[&Op]) -> String {
             let names: Vec<String> =
                 [op.name()].iter().chain(op.aliases()).map(|&name| name.to_owned()).collect();
             let dtypes = match op.dtypes() {
-                all if all.contains(&DType::Bool) => "all",
+                all if all.len() == DType::ALL.len() => "all",
+                bits if bits.contains(&DType::Bool) => "integers, `bool`",
+                integers if !integers.contains(&DType::F32) => "integers",
                 numbers if numbers.contains(&DType::I32) => "numbers",
                 _ => "floats",
             };

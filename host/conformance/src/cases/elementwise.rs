@@ -2,7 +2,7 @@
 
 use registry_core::DType::{self, BF16, Bool, F16, F32, I32, U8};
 
-use super::{FLOATS, NUMBERS, Set, label};
+use super::{FLOATS, INTEGERS, NUMBERS, Set, label};
 use crate::array::{Array, Value};
 use crate::call::call;
 use crate::input::{extremes, input};
@@ -19,10 +19,16 @@ pub fn add(set: &mut Set) {
 
 /// Each op on each of its dtypes, with special values and a wide spread.
 fn values(set: &mut Set) {
+    let bits = [INTEGERS, &[Bool]].concat();
     let families = [
         ("leaky_relu elu sigmoid tanh silu gelu exp log sqrt erf sin cos", 1, FLOATS),
-        ("relu neg abs", 1, NUMBERS),
-        ("sub div pow", 2, NUMBERS),
+        ("floor ceil round trunc isnan isinf log1p expm1", 1, FLOATS),
+        ("tan asin acos atan sinh cosh asinh acosh atanh", 1, FLOATS),
+        ("relu neg abs sign", 1, NUMBERS),
+        ("sub div pow floor_divide remainder fmod", 2, NUMBERS),
+        ("bitwise_not", 1, &bits),
+        ("bitwise_and bitwise_or bitwise_xor", 2, &bits),
+        ("left_shift right_shift", 2, INTEGERS),
         ("add mul maximum minimum eq ne lt le gt ge", 2, DType::ALL),
     ];
     for (ops, operands, dtypes) in families {
@@ -31,6 +37,16 @@ fn values(set: &mut Set) {
                 set.add(call(op, (0..operands).map(|nth| extremes(dtype, nth))).case("values"));
             }
         }
+    }
+    for &dtype in NUMBERS {
+        let alike = NUMBERS.iter().filter(|to| to.size() == dtype.size());
+        for to in alike {
+            let bitcast = call("bitcast", [input(dtype, &[77])]).text("to", to.name());
+            set.add(bitcast.case(format!("to-{to}")));
+        }
+    }
+    for op in ["sinh", "cosh"] {
+        set.add(call(op, [input(F32, &[99]).between(88.0, 89.4)]).case("near-overflow"));
     }
     for &dtype in DType::ALL {
         let (a, b) = (extremes(dtype, 0), extremes(dtype, 1));

@@ -36,6 +36,10 @@ fn every_dtype(set: &mut Set) {
         set.add(padded.int("value", 1).case("values"));
         set.add(call("concat", [part(), input(dtype, &[5, 4])]).int("axis", 1).case("values"));
         set.add(call("gather", [x(), indices(I32, &[9], 5)]).case("values"));
+        set.add(call("take_along_axis", [x(), indices(I32, &[5, 9], 7)]).case("values"));
+        set.add(
+            call("scatter", [x(), indices(I32, &[9], 5), input(dtype, &[9, 7])]).case("values"),
+        );
     }
     for &dtype in NUMBERS {
         let operands = [input(dtype, &[5, 7]), indices(I32, &[23], 5), input(dtype, &[23, 7])];
@@ -92,6 +96,10 @@ fn assembly(set: &mut Set) {
     set.add(
         call("pad", [input(F32, &[3, 4, 5])]).int("before", 1).int("after", 2).case("every-axis"),
     );
+    for mode in ["edge", "reflect", "wrap"] {
+        let padded = call("pad", [input(F16, &[1, 3, 4])]).ints("before", &[1, 7, 0]);
+        set.add(padded.ints("after", &[0, 2, 9]).text("mode", mode).case(mode));
+    }
     let nothing = call("pad", [input(F32, &[0])]).int("before", 2).int("after", 1);
     set.add(nothing.float("value", f64::NEG_INFINITY).case("empty"));
     set.add(call("concat", [3, 0, 1, 2].map(|rows| input(F32, &[rows, 5]))).case("with-empty"));
@@ -120,6 +128,28 @@ fn indexing(set: &mut Set) {
     set.add(scatter(indices(U32, &[6, 11, 4], 9), &[6, 11, 4]).int("axis", 1).case("by-element"));
     set.add(scatter(indices(I32, &[0], 6), &[0, 9, 4]).case("no-indices"));
     set.add(scatter(list(I32, &[0.0, -7.0]), &[2, 9, 4]).faults("index", OUT_OF_RANGE));
+    for reduction in ["add", "mul", "max", "min"] {
+        for dtype in set.either(&[F32], DType::ALL) {
+            let operands =
+                [input(dtype, &[2, 5, 3]), indices(I32, &[11], 5), input(dtype, &[2, 11, 3])];
+            set.add(
+                call("scatter", operands)
+                    .int("axis", 1)
+                    .text("reduction", reduction)
+                    .case(reduction),
+            );
+        }
+    }
+    let greatest = |indices, values: &[usize]| {
+        call("scatter", [data(), indices, input(F32, values)]).text("reduction", "max")
+    };
+    set.add(greatest(indices(U32, &[5, 3, 4], 6), &[5, 3, 4]).case("by-element"));
+    set.add(greatest(list(I32, &[0.0, -7.0]), &[2, 9, 4]).faults("index", OUT_OF_RANGE));
+    let along = |indices| {
+        call("take_along_axis", [input(F32, &[1, 9, 4]).laid(Layout::Transposed), indices])
+    };
+    set.add(along(indices(I64, &[3, 2, 1], 9)).int("axis", 1).case("broadcast"));
+    set.add(along(input(I32, &[1, 9, 1]).cycle(&[0.0, 4.0])).faults("index", OUT_OF_RANGE));
     let crowded = [input(F32, &[3]), indices(I32, &[5003], 3), input(F32, &[5003])];
     set.add(call("scatter_add", crowded).case("crowded"));
 }

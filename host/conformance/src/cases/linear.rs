@@ -11,6 +11,7 @@ use crate::layout::Layout;
 pub fn add(set: &mut Set) {
     matmul(set);
     matrix_units(set);
+    einsum(set);
     conv2d(set);
     attention(set);
     hidden_keys(set);
@@ -104,6 +105,25 @@ fn matrix_units(set: &mut Set) {
         let odd = product(&[67, 72], &[69, 72]).flag("transpose_b", true);
         set.add(odd.case("aligned/odd-output"));
         set.add(product(&[2, 1, 41, 168], &[3, 168, 40]).case("aligned/broadcast-batches"));
+    }
+}
+
+fn einsum(set: &mut Set) {
+    for &dtype in NUMBERS {
+        let chain = of("einsum", dtype, &[&[2, 3, 5], &[5, 4], &[4, 2]]);
+        set.add(chain.text("equation", "bij,jk,kb->ib").case("values"));
+    }
+    let equations: [(&str, &str, &[&[usize]]); _] = [
+        ("heads", "...qhd, ...khd -> ...hqk", &[&[2, 1, 3, 2, 5], &[3, 4, 2, 5]]),
+        ("diagonal", "...ii->...i", &[&[2, 4, 4]]),
+        ("trace", "ii", &[&[5, 5]]),
+        ("implicit", "jA,ij", &[&[3, 4], &[2, 3]]),
+        ("outer", "i,,j->ji", &[&[3], &[], &[4]]),
+        ("summed-alone", "ijk,jl->l", &[&[3, 1, 2], &[4, 5]]),
+        ("over-nothing", "ij,jk", &[&[2, 0], &[0, 3]]),
+    ];
+    for (name, equation, shapes) in equations {
+        set.add(of("einsum", F32, shapes).text("equation", equation).case(name));
     }
 }
 

@@ -8,12 +8,15 @@ mod eigh;
 mod elementwise;
 mod faults;
 mod fusion;
+mod generators;
 mod graphs;
+mod images;
 mod large;
 mod layout;
 mod linear;
 mod long_sums;
 mod nodes;
+mod order;
 mod primitives;
 mod random_expressions;
 mod random_graphs;
@@ -28,6 +31,7 @@ use super::case::Case;
 
 const FLOATS: &[DType] = &[F32, F16, BF16, F64];
 const NUMBERS: &[DType] = &[F32, F16, BF16, F64, I32, I64, U32, U8];
+const INTEGERS: &[DType] = &[I32, I64, U32, U8];
 /// The types that reductions and `update` add in.
 const WIDE: &[DType] = &[F32, F64, I32, I64, U32];
 const INDICES: &[DType] = &[I32, U32, I64];
@@ -66,10 +70,13 @@ pub fn all(full: bool) -> Vec<Case> {
         primitives::add,
         elementwise::add,
         reductions::add,
+        order::add,
         rows::add,
         linear::add,
+        images::add,
         eigh::add,
         layout::add,
+        generators::add,
         training::add,
         graphs::add,
         faults::add,

@@ -29,10 +29,14 @@ fn values(set: &mut Set) {
         for op in ["sum", "max", "min"] {
             set.add(call(op, [rows(dtype)]).ints("axes", &[1]).case("values"));
         }
-        set.add(call("argmax", [rows(dtype)]).int("axis", 1).case("values"));
+        for op in ["argmax", "argmin"] {
+            set.add(call(op, [rows(dtype)]).int("axis", 1).case("values"));
+        }
+        set.add(call("prod", [input(dtype, &[3, 9, 2])]).ints("axes", &[1]).case("values"));
     }
     for &dtype in FLOATS {
         set.add(call("mean", [rows(dtype)]).ints("axes", &[-1]).case("values"));
+        set.add(call("var", [rows(dtype)]).ints("axes", &[1]).int("ddof", 1).case("values"));
     }
     for &dtype in NUMBERS {
         set.add(call("dot", [input(dtype, &[1027]), input(dtype, &[1027])]).case("values"));
@@ -74,7 +78,7 @@ fn shapes(set: &mut Set) {
         set.add(call(op, [input(dtype, &[])]).case("0-d"));
         set.add(call(op, [input(dtype, &[7, 9, 11]).laid(Layout::Transposed)]).case("every-axis"));
     }
-    for op in ["sum", "mean"] {
+    for op in ["sum", "prod", "mean", "var"] {
         set.add(call(op, [input(F32, &[3, 0])]).ints("axes", &[1]).case("over-nothing"));
     }
     set.add(call("argmax", [input(F32, &[7, 9, 11]).laid(Layout::Transposed)]).case("flattened"));
@@ -106,6 +110,7 @@ fn accuracy(set: &mut Set) {
     set.add(call("sum", tenths(BF16, &[20_011])).case("long"));
     set.add(call("sum", [input(U8, &[20_011])]).case("long"));
     set.add(call("mean", [input(F16, &[20_011]).between(100.0, 200.0)]).case("sum-overflows"));
+    set.add(call("var", [input(F32, &[3, 1001]).between(1e6, 1e6 + 1.0)]).case("large-mean"));
     let [tenth] = tenths(F32, &[100_003]);
     set.add(call("dot", [tenth.clone(), tenth]).case("long"));
 }

@@ -4,8 +4,8 @@ use registry_core::{DType, Reducer};
 
 use super::reduce::combine;
 use super::{Settings, from_end};
-use crate::array::{Array, Value, each_index};
-use crate::tolerance::Expected;
+use crate::array::{Array, Value, broadcast, each_index};
+use crate::tolerance::{Estimate, Expected};
 
 pub fn reshape(x: &Array, settings: &Settings) -> Array {
     let asked = settings.ints("shape").unwrap_or_default();
@@ -83,8 +83,26 @@ pub fn pad(x: &Array, settings: &Settings) -> Array {
     let filler = Value::of(x.dtype, settings.float("value", 0.0));
     let mut result =
         Array::from_fn(x.dtype, &shifted(&shifted(&x.shape, &before), &after), |_| filler);
-    paste(&mut result, x, &before);
-    result
+    let Some(mode) = settings.text("mode").filter(|&mode| mode != "constant") else {
+        paste(&mut result, x, &before);
+        return result;
+    };
+    Array::from_fn(x.dtype, &result.shape, |index| {
+        let source = |axis: usize| {
+            let (mut at, last) =
+                (index[axis] as i64 - before[axis] as i64, x.shape[axis] as i64 - 1);
+            while at < 0 || at > last {
+                at = match mode {
+                    "wrap" => at.rem_euclid(last + 1),
+                    "reflect" if last > 0 && at < 0 => -at,
+                    "reflect" if last > 0 => 2 * last - at,
+                    _ => at.clamp(0, last),
+                };
+            }
+            at as usize
+        };
+        x.at(&(0..x.rank()).map(source).collect::<Vec<_>>())
+    })
 }
 
 pub fn concat(parts: &[Array], settings: &Settings) -> Array {
@@ -131,7 +149,23 @@ pub fn arrivals(
     lists
 }
 
-pub fn scatter_add(target: &Array, indices: &Array, values: &Array, axis: usize) -> Expected {
+pub fn take_along(data: &Array, indices: &Array, axis: usize) -> Array {
+    let mut shape = broadcast([&data.shape[..], &indices.shape]);
+    shape[axis] = indices.shape[axis];
+    Array::from_fn(data.dtype, &shape, |index| {
+        let mut at = index.to_vec();
+        at[axis] = from_end(indices.at(index).int(), data.shape[axis]);
+        data.at(&at)
+    })
+}
+
+pub fn scatter(
+    target: &Array,
+    indices: &Array,
+    values: &Array,
+    axis: usize,
+    reduction: Option<&str>,
+) -> Expected {
     let by_element =
         target.rank() > 1 && indices.rank() == target.rank() && values.rank() == target.rank();
     let lists = arrivals(target, values, |index| {
@@ -142,6 +176,12 @@ pub fn scatter_add(target: &Array, indices: &Array, values: &Array, axis: usize)
         at[axis] = from_end(indices.at(index).int(), target.shape[axis]);
         Some(at)
     });
-    let sums = lists.iter().map(|list| combine(Reducer::Sum, target.dtype, list));
-    Array::new(target.dtype, &target.shape, sums.collect())
+    let total = |list: &Vec<Value>| match reduction {
+        Some("add") => combine(Reducer::Sum, target.dtype, list),
+        Some("mul") => combine(Reducer::Product, target.dtype, list),
+        Some("max") => combine(Reducer::Max, target.dtype, list),
+        Some("min") => combine(Reducer::Min, target.dtype, list),
+        _ => Estimate::exact(list[list.len() - 1]),
+    };
+    Array::new(target.dtype, &target.shape, lists.iter().map(total).collect())
 }

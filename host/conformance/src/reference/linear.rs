@@ -1,4 +1,4 @@
-//! Matrix products, convolution and attention.
+//! Matrix products and attention.
 
 use registry_core::DType;
 
@@ -66,37 +66,6 @@ pub fn matmul(a: &Array, b: &Array, settings: &Settings) -> Expected {
         result.shape.pop();
     }
     result
-}
-
-pub fn conv2d(x: &Array, weight: &Array, bias: Option<&Array>, settings: &Settings) -> Expected {
-    if x.rank() == 2 {
-        let lift = |x: &Array| x.reshaped(&[1, 1, x.shape[0], x.shape[1]]);
-        let result = conv2d(&lift(x), &lift(weight), bias, settings);
-        return result.reshaped(&result.shape[2..]);
-    }
-    let [stride, padding, dilation] = [("stride", 1), ("padding", 0), ("dilation", 1)]
-        .map(|(name, default)| settings.per_axis(name, default, 2));
-    let extent = |side: usize| {
-        let reach = dilation[side] * (weight.shape[2 + side] as i64 - 1) + 1;
-        ((x.shape[2 + side] as i64 + 2 * padding[side] - reach) / stride[side] + 1) as usize
-    };
-    let filters_in_group = weight.shape[0] / settings.int("groups", 1) as usize;
-    Array::from_fn(x.dtype, &[x.shape[0], weight.shape[0], extent(0), extent(1)], |out| {
-        let mut sum = Sum::of(bias.map(|bias| bias.items[out[1]].float()));
-        each_index(&weight.shape[1..], |tap| {
-            let source = |side: usize| {
-                let at =
-                    out[2 + side] as i64 * stride[side] + tap[1 + side] as i64 * dilation[side];
-                usize::try_from(at - padding[side]).ok().filter(|&at| at < x.shape[2 + side])
-            };
-            if let (Some(row), Some(column)) = (source(0), source(1)) {
-                let channel = out[1] / filters_in_group * weight.shape[1] + tap[0];
-                let pixel = x.at(&[out[0], channel, row, column]).float();
-                sum.add(pixel * weight.at(&[out[1], tap[0], tap[1], tap[2]]).float());
-            }
-        });
-        sum.estimate()
-    })
 }
 
 /// Repeats each of the heads of `x` for the query heads that share it.

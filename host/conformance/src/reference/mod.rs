@@ -3,21 +3,26 @@
 //! Each function follows NumPy's or PyTorch's definition with plain loops, and shares no code with
 //! the op library or any backend. It is given only the suite's own well-formed cases.
 
+mod einsum;
 mod elementwise;
 pub mod expression;
+mod generators;
 pub mod layout;
 mod linear;
 pub mod node;
+mod order;
 pub mod reduce;
+mod resize;
 mod rows;
 mod training;
+mod windows;
 
 use std::collections::BTreeMap;
 
 pub use elementwise::{sigmoid, zip};
 use registry_core::{Attr, DType};
 
-use super::array::Array;
+use super::array::{Array, Value};
 use super::tolerance::{Estimate, Expected};
 
 /// An op's attributes.
@@ -119,15 +124,37 @@ impl Sum {
 /// The outputs of a library op. `map` and `eigh` are judged by their cases instead.
 pub fn evaluate(op: &str, inputs: &[Array], settings: &Settings) -> Vec<Expected> {
     let exact = |array: Array| array.map(Estimate::exact);
-    let Some(x) = inputs.first() else { return vec![exact(layout::full(settings))] };
+    let Some(x) = inputs.first() else {
+        return vec![match op {
+            "arange" => generators::arange(settings),
+            "random_uniform" | "random_normal" => {
+                generators::random(settings, op == "random_normal")
+            }
+            _ => exact(layout::full(settings)),
+        }];
+    };
     let output = match op {
-        "sum" | "mean" | "max" | "min" => reduce::over_axes(op, x, settings),
-        "argmax" => reduce::argmax(x, settings),
+        "sum" | "prod" | "mean" | "var" | "max" | "min" => reduce::over_axes(op, x, settings),
+        "argmax" => reduce::search(x, settings, Value::gt),
+        "argmin" => reduce::search(x, settings, Value::lt),
+        "cumsum" => order::cumsum(x, settings),
+        "sort" | "argsort" => {
+            let [values, positions] = order::sorted(x, settings, settings.flag("descending"));
+            if op == "sort" { values } else { positions }
+        }
+        "topk" => {
+            let largest = settings.0.get("largest") != Some(&Attr::Bool(false));
+            return order::sorted(x, settings, largest).into();
+        }
         "softmax" | "log_softmax" => rows::softmax(x, settings, op == "log_softmax"),
         "layer_norm" | "rms_norm" => rows::norm(x, &inputs[1], inputs.get(2), settings),
         "rope" => rows::rope(x, settings, 1.0),
         "dot" | "matmul" => linear::matmul(x, &inputs[1], settings),
-        "conv2d" => linear::conv2d(x, &inputs[1], inputs.get(2), settings),
+        "einsum" => einsum::einsum(inputs, settings),
+        "conv2d" | "conv" => windows::conv(x, &inputs[1], inputs.get(2), settings),
+        "conv_transpose" => windows::conv_transpose(x, &inputs[1], inputs.get(2), settings),
+        "max_pool" | "avg_pool" => windows::pool(x, settings, op == "avg_pool"),
+        "resize" => resize::resize(x, settings),
         "attention" => linear::attention(x, &inputs[1], &inputs[2], inputs.get(3), settings),
         "reshape" => exact(layout::reshape(x, settings)),
         "broadcast_to" => exact(layout::broadcast_to(x, settings)),
@@ -137,7 +164,11 @@ pub fn evaluate(op: &str, inputs: &[Array], settings: &Settings) -> Vec<Expected
         "pad" => exact(layout::pad(x, settings)),
         "concat" => exact(layout::concat(inputs, settings)),
         "gather" => exact(layout::take(x, &inputs[1], settings.axis(0, x.rank()))),
-        "scatter_add" => layout::scatter_add(x, &inputs[1], &inputs[2], settings.axis(0, x.rank())),
+        "take_along_axis" => exact(layout::take_along(x, &inputs[1], settings.axis(-1, x.rank()))),
+        "scatter" | "scatter_add" => {
+            let reduction = if op == "scatter" { settings.text("reduction") } else { Some("add") };
+            layout::scatter(x, &inputs[1], &inputs[2], settings.axis(0, x.rank()), reduction)
+        }
         "silu_backward" => training::silu_backward(inputs),
         "softmax_backward" => training::softmax_backward(x, &inputs[1], settings),
         "rope_backward" => rows::rope(x, settings, -1.0),

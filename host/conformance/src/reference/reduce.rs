@@ -46,12 +46,26 @@ pub fn combine(reducer: Reducer, dtype: DType, lane: &[Value]) -> Estimate {
     })
 }
 
+/// The dtype of a sum or a product of `dtype`.
+pub fn total_dtype(dtype: DType) -> DType {
+    match dtype {
+        DType::U8 | DType::Bool => DType::U32,
+        _ => dtype,
+    }
+}
+
 pub fn over_axes(op: &str, x: &Array, settings: &Settings) -> Expected {
     let axes = settings.axes("axes", x.rank()).unwrap_or((0..x.rank()).collect());
-    let counts = op == "sum" && matches!(x.dtype, DType::U8 | DType::Bool);
-    let dtype = if counts { DType::U32 } else { x.dtype };
+    let dtype = if matches!(op, "sum" | "prod") { total_dtype(x.dtype) } else { x.dtype };
     lanes(x, &axes, settings.flag("keepdims"), dtype, |lane| match op {
         "sum" => combine(Reducer::Sum, dtype, lane),
+        "prod" => combine(Reducer::Product, dtype, lane),
+        "var" => {
+            let count = lane.len() as f64;
+            let mean = Sum::of(lane.iter().map(|x| x.float())).value() / count;
+            let squares = Sum::of(lane.iter().map(|x| (x.float() - mean).powi(2)));
+            Estimate::relative(squares.value() / (count - settings.float("ddof", 0.0)).max(0.0))
+        }
         "max" => combine(Reducer::Max, dtype, lane),
         "min" => combine(Reducer::Min, dtype, lane),
         _ => {
@@ -61,9 +75,9 @@ pub fn over_axes(op: &str, x: &Array, settings: &Settings) -> Expected {
     })
 }
 
-pub fn argmax(x: &Array, settings: &Settings) -> Expected {
+pub fn search(x: &Array, settings: &Settings, beats: fn(&Value, &Value) -> bool) -> Expected {
     let axes = settings.axes("axis", x.rank()).unwrap_or((0..x.rank()).collect());
     lanes(x, &axes, settings.flag("keepdims"), DType::I32, |lane| {
-        Estimate::exact(Value::Int(best(lane, Value::gt) as i64))
+        Estimate::exact(Value::Int(best(lane, beats) as i64))
     })
 }

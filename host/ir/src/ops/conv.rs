@@ -1,183 +1,246 @@
-//! Two-dimensional convolution. Its decomposition is im2col: the windows are unfolded into a matrix,
-//! which the weights then multiply.
+//! Convolution. Its decomposition is im2col: the windows are unfolded into a matrix, which the weights
+//! then multiply.
 
 use registry_core::{Attr, Reducer};
 
 use super::matmul::product;
+use super::window::{AFTER, BEFORE, DILATION, STRIDE, Window, spatial_rank};
 use super::{Attribute, Call, Form, Op, Signature, list};
-use crate::layout::{Layout, Shape};
-use crate::program::{Offer, Val};
+use crate::layout::Shape;
+use crate::program::{Builder, Offer, Val};
 use crate::{Result, Type};
 
-pub(super) const OPS: &[Op] = &[Op {
-    name: "conv2d",
-    summary: "Cross-correlation as in PyTorch: `x [n, c, h, w]` or `[c, h, w]` with \
-              `weight [out, c / groups, kh, kw]`, or two plain matrices. `stride`, `padding` and \
-              `dilation` are one number or two.",
+pub(super) const GROUPS: Attribute = Attribute::new("groups", "1");
+const BASE: Op = Op {
     inputs: &["x", "weight", "bias?"],
-    attributes: &[
-        Attribute::new("stride", "1"),
-        Attribute::new("padding", "0"),
-        Attribute::new("dilation", "1"),
-        Attribute::new("groups", "1"),
-    ],
     sample: "1x8x16x16 8x8x3x3",
-    shape,
-    form: Form::Normal(normal_form),
-    decompose: conv2d,
+    form: Form::Renamed(normal_form),
+    decompose,
     ..Op::BASE
-}];
+};
 
-/// The most elements of unfolded windows to store for the sake of a matrix product.
-const MAX_UNFOLDED: usize = 1 << 27;
+pub(super) const OPS: &[Op] = &[
+    Op {
+        name: "conv2d",
+        summary: "Cross-correlation as in PyTorch: `x [n, c, h, w]` or `[c, h, w]` with \
+                  `weight [out, c / groups, kh, kw]`, or two plain matrices. `stride`, `padding` and \
+                  `dilation` are one number or two.",
+        attributes: &[STRIDE, Attribute::new("padding", "0"), DILATION, GROUPS],
+        shape: |signature| {
+            let (x, weight) = (&signature.inputs[0].shape, &signature.inputs[1].shape);
+            if !matches!((x.len(), weight.len()), (2, 2) | (3 | 4, 4)) {
+                return Err(signature.shape_error(format!(
+                    "x {x:?} and weight {weight:?} must be NCHW and OIHW, or both matrices"
+                )));
+            }
+            shape(signature)
+        },
+        ..BASE
+    },
+    Op {
+        name: "conv",
+        summary: "Cross-correlation of `x [n, c, ..]` with `weight [out, c / groups, ..]` over 1 to 3 spatial \
+                  axes, which are padded with zeros `before` and `after`. Each of those two, `stride` and \
+                  `dilation` is one number, or one for each spatial axis.",
+        attributes: &[STRIDE, DILATION, GROUPS, BEFORE, AFTER],
+        shape: |signature| expect_kernel(signature).and_then(|()| shape(signature)),
+        ..BASE
+    },
+];
 
+/// The most elements of unfolded windows to store at a time for the sake of a matrix product.
+pub(super) const MAX_UNFOLDED: usize = 1 << 27;
+
+/// A convolution whose operands have all their axes.
 struct Geometry {
-    stride: Shape,
-    padding: Shape,
-    dilation: Shape,
+    window: Window,
     groups: usize,
-    /// The output's shape, `[n, out, h, w]`.
-    output: [usize; 4],
+    /// The output's shape, `[n, out, ..]`.
+    output: Shape,
+}
+
+/// Checks that `x` has 1 to 3 spatial axes, and that the weight has as many.
+pub(super) fn expect_kernel(signature: &Signature<'_>) -> Result<()> {
+    let (x, weight) = (&signature.inputs[0].shape, &signature.inputs[1].shape);
+    if weight.len() == 2 + spatial_rank(signature)? {
+        return Ok(());
+    }
+    Err(signature.shape_error(format!("x {x:?} and weight {weight:?} must have as many axes")))
 }
 
 fn shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
-    let dtype = signature.shared_dtype(signature.inputs)?;
-    let (x, weight) = (signature.inputs[0], signature.inputs[1]);
-    if !matches!((x.rank(), weight.rank()), (2, 2) | (3 | 4, 4)) {
-        let (x, weight) = (&x.shape, &weight.shape);
-        return Err(signature.shape_error(format!(
-            "x {x:?} and weight {weight:?} must be NCHW and OIHW, or both matrices"
-        )));
-    }
-    let output = Geometry::new(signature)?.output;
+    let (dtype, output) =
+        (signature.shared_dtype(signature.inputs)?, Geometry::new(signature)?.output);
     if let Some(bias) = signature.inputs.get(2) {
         signature.expect_shape("bias", bias, &output[1..2])?;
     }
-    Ok(vec![Type::new(dtype, &output[4 - x.rank()..])])
-}
-
-/// The convolution of `x` and `weight` with four axes each, and no bias.
-fn unbiased(geometry: &Geometry, x: &Val, weight: &Val) -> Offer {
-    let four_axes = |val: &Val| (val.rank()..4).fold(val.clone(), |val, _| val.insert_axis(0));
-    let attrs = vec![
-        ("stride", list(&geometry.stride)),
-        ("padding", list(&geometry.padding)),
-        ("dilation", list(&geometry.dilation)),
-        ("groups", Attr::Int(geometry.groups as i64)),
-    ];
-    let outputs = vec![Type::new(x.dtype, &geometry.output)];
-    Offer { inputs: vec![four_axes(x), four_axes(weight)], attrs, outputs }
-}
-
-/// The bias, repeated over the output.
-fn bias(call: &Call<'_>, geometry: &Geometry) -> Result<Option<Val>> {
-    let spread = |bias: &Val| call.broadcast(&bias.insert_axis(1).insert_axis(1), &geometry.output);
-    call.inputs.get(2).map(spread).transpose()
-}
-
-fn normal_form(call: &Call<'_>) -> Result<Offer> {
-    let geometry = Geometry::new(call.signature)?;
-    let mut offer = unbiased(&geometry, &call.inputs[0], &call.inputs[1]);
-    if let Some(bias) = bias(call, &geometry)? {
-        offer.attach("bias", bias);
-    }
-    Ok(offer)
-}
-
-fn conv2d(call: &Call<'_>) -> Result<Vec<Val>> {
-    let ([x, weight], geometry) = (call.first(), Geometry::new(call.signature)?);
-    let Some(bias) = bias(call, &geometry)? else {
-        let result = unfolded(call, &unbiased(&geometry, x, weight), &geometry)?;
-        return Ok(vec![call.reshape(&result, call.shape())?]);
-    };
-    // The bias joins the sum before that is rounded to a half type.
-    let wide = x.dtype.widened();
-    let offer = unbiased(&geometry, &call.cast(x, wide)?, &call.cast(weight, wide)?);
-    let sums = match call.offer("conv2d", offer.clone())? {
-        Some(mut claimed) => claimed.swap_remove(0),
-        None => unfolded(call, &offer, &geometry)?,
-    };
-    let result = call.store(x.dtype, &geometry.output, call.load(&sums) + call.load(&bias))?;
-    Ok(vec![call.reshape(&result, call.shape())?])
+    Ok(vec![Type::new(dtype, &output[output.len() - signature.inputs[0].rank()..])])
 }
 
 impl Geometry {
     fn new(signature: &Signature<'_>) -> Result<Self> {
+        let rank = if signature.op.name == "conv2d" { 4 } else { signature.inputs[0].rank() };
         let [x, weight] = [0, 1].map(|input| {
             let shape = &signature.inputs[input].shape;
-            [&[1; 4][shape.len()..], shape].concat()
+            [&vec![1; rank - shape.len()][..], shape].concat()
         });
-        let (stride, dilation) =
-            (signature.sizes("stride", 2, 1)?, signature.sizes("dilation", 2, 1)?);
-        let (padding, groups) =
-            (signature.sizes("padding", 2, 0)?, signature.at_least("groups", 1)?);
+        let (window, groups) =
+            (Window::new(signature, &weight[2..])?, signature.at_least("groups", 1)?);
         if weight[1].checked_mul(groups) != Some(x[1]) || !weight[0].is_multiple_of(groups) {
             return Err(signature.shape_error(format!(
                 "the channels of x {x:?} don't suit weight {weight:?} in {groups} groups"
             )));
         }
-        let extent = |axis: usize| {
-            let padded = padding[axis].checked_mul(2)?.checked_add(x[2 + axis])?;
-            let reach =
-                weight[2 + axis].checked_sub(1)?.checked_mul(dilation[axis])?.checked_add(1)?;
-            Some(padded.checked_sub(reach)? / stride[axis] + 1)
+        let mut output = window.places(signature, &x[2..], false)?;
+        output.insert_from_slice(0, &[x[0], weight[0]]);
+        Ok(Self { window, groups, output })
+    }
+
+    /// `x` and the weight, with all their axes.
+    fn operands(&self, call: &Call<'_>) -> [Val; 2] {
+        let whole = |val: &Val| {
+            (val.rank()..self.output.len()).fold(val.clone(), |val, _| val.insert_axis(0))
         };
-        let (Some(height), Some(width)) = (extent(0), extent(1)) else {
-            return Err(signature.shape_error(format!(
-                "the kernel of weight {weight:?} doesn't fit x {x:?} with padding {padding:?}"
-            )));
-        };
-        let output = [x[0], weight[0], height, width];
-        Ok(Self { stride, padding, dilation, groups, output })
+        call.first().map(whole)
+    }
+
+    /// `x` with `before` and `after` zeros on its spatial axes.
+    fn padded(builder: &Builder<'_>, x: &Val, before: &[usize], after: &[usize]) -> Result<Val> {
+        let mut shape = Shape::from_slice(x.shape());
+        (0..before.len()).for_each(|axis| shape[2 + axis] += before[axis] + after[axis]);
+        builder.padded(x, &[&[0, 0], before].concat(), &shape, 0.0)
+    }
+
+    /// The name and the form under which a backend is offered the convolution without its bias.
+    ///
+    /// One or two spatial axes make a `conv2d`, for which the padding that only one side has is stored.
+    fn offer(&self, builder: &Builder<'_>, [x, weight]: [Val; 2]) -> Result<(&'static str, Offer)> {
+        let (window, groups) = (&self.window, ("groups", Attr::Int(self.groups as i64)));
+        let mut output = Type::new(x.dtype, &self.output);
+        if window.rank() == 3 {
+            let attrs = [window.attrs(), vec![groups]].concat();
+            return Ok(("conv", Offer { inputs: vec![x, weight], attrs, outputs: vec![output] }));
+        }
+        let even: Shape =
+            window.before.iter().zip(&window.after).map(|(&a, &b)| a.min(b)).collect();
+        let [before, after] = [&window.before, &window.after]
+            .map(|side| side.iter().zip(&even).map(|(side, even)| side - even).collect::<Shape>());
+        let mut inputs = vec![Self::padded(builder, &x, &before, &after)?, weight];
+        if window.rank() == 1 {
+            inputs.iter_mut().for_each(|input| *input = input.insert_axis(2));
+            output.shape.insert(2, 1);
+        }
+        let pair = |sizes: &[usize], height| list(&[&[height], sizes].concat()[sizes.len() - 1..]);
+        let attrs = vec![
+            ("stride", pair(&window.stride, 1)),
+            ("padding", pair(&even, 0)),
+            ("dilation", pair(&window.dilation, 1)),
+            groups,
+        ];
+        Ok(("conv2d", Offer { inputs, attrs, outputs: vec![output] }))
+    }
+
+    /// The convolution without its bias, by im2col.
+    fn unfolded(&self, builder: &Builder<'_>, [x, weight]: &[Val; 2]) -> Result<Val> {
+        let (window, groups, rank) = (&self.window, self.groups, self.window.rank());
+        if x.is_empty() || weight.is_empty() {
+            return builder.zeros(x.dtype, &self.output);
+        }
+        let x = Self::padded(builder, x, &window.before, &window.after)?;
+        // `[n, c, places.., taps..]`
+        let windows = (0..rank).fold(x, |x, axis| window.unfold(&x, axis, self.output[2 + axis]));
+        let (filters, channels) = (self.output[1] / groups, weight.shape()[1]);
+        if filters < 4 {
+            let (images, rest) = (self.output[0], &windows.shape()[2..]);
+            let windows =
+                builder.reshape(&windows, &[&[images, groups, 1, channels], rest].concat())?;
+            let weight = builder.reshape(
+                weight,
+                &[&[groups, filters, channels], &vec![1; rank][..], &window.taps].concat(),
+            )?;
+            let shape = [&[images, groups, filters, channels], rest].concat();
+            let summed: Vec<usize> = std::iter::once(3).chain(4 + rank..shape.len()).collect();
+            let term = builder.load(&windows) * builder.load(&weight);
+            let sums = builder.reduce(Reducer::Sum, weight.dtype, &shape, &summed, term)?;
+            return builder.reshape(&sums, &self.output);
+        }
+        let inner = weight.len() / self.output[1];
+        let weight = builder.reshape(weight, &[groups, filters, inner])?;
+        let order: Vec<usize> = (0..2).chain(2 + rank..2 + 2 * rank).chain(2..2 + rank).collect();
+        let axes: Vec<usize> = std::iter::once(0).chain(2..2 + rank).collect();
+        in_pieces(builder, &windows, &axes, MAX_UNFOLDED, &|windows| {
+            let (images, places) = (windows.shape()[0], &windows.shape()[2..2 + rank]);
+            let shape = [images, groups, inner, places.iter().product()];
+            let columns = builder.reshape(&windows.permute(&order), &shape)?;
+            let shape = [&[images, self.output[1]], places].concat();
+            builder.reshape(&product(builder, &weight, &columns, false)?, &shape)
+        })
     }
 }
 
-fn unfolded(call: &Call<'_>, convolution: &Offer, geometry: &Geometry) -> Result<Val> {
-    let (x, weight) = (&convolution.inputs[0], &convolution.inputs[1]);
-    let Geometry { stride, padding, dilation, groups, output } = geometry;
-    if x.is_empty() || weight.is_empty() {
-        return call.zeros(x.dtype, output);
-    }
-    let mut x = x.clone();
-    if padding[..] != [0, 0] {
-        let shape = [
-            x.shape()[0],
-            x.shape()[1],
-            x.shape()[2] + 2 * padding[0],
-            x.shape()[3] + 2 * padding[1],
-        ];
-        x = call.paste(&call.zeros(x.dtype, &shape)?, &x, vec![0, 0, padding[0], padding[1]])?;
-    }
-    let ([images, filters, height, width], taps) = (*output, &weight.shape()[1..]);
-    let (filters, by) = (filters / groups, &x.layout.strides);
-
-    // Every window at once, as an overlapping view: `[n, group, channel, kh, kw, h, w]`.
-    let steps = [
-        (0, 1),
-        (1, taps[0]),
-        (1, 1),
-        (2, dilation[0]),
-        (3, dilation[1]),
-        (2, stride[0]),
-        (3, stride[1]),
-    ];
-    let shape = Shape::from_slice(&[images, *groups, taps[0], taps[1], taps[2], height, width]);
-    // A step along an axis of length 1 is never taken, and may be too long to represent.
-    let strides = steps
-        .iter()
-        .zip(&shape)
-        .map(|(&(axis, step), &extent)| if extent == 1 { 0 } else { by[axis] * step as isize });
-    let windows = x.with(Layout { strides: strides.collect(), shape, offset: x.layout.offset });
-
-    let result = if filters >= 4 && windows.len() <= MAX_UNFOLDED {
-        let inner = taps.iter().product();
-        let columns = call.reshape(&windows, &[images, *groups, inner, height * width])?;
-        product(call, &call.reshape(weight, &[*groups, filters, inner])?, &columns, false)?
-    } else {
-        let weight = call.reshape(weight, &[*groups, filters, taps[0], taps[1], taps[2], 1, 1])?;
-        let shape = [images, *groups, filters, taps[0], taps[1], taps[2], height, width];
-        let term = call.load(&windows.insert_axis(2)) * call.load(&weight);
-        call.reduce(Reducer::Sum, x.dtype, &shape, &[3, 4, 5], term)?
+/// `f` of `x`, taken in pieces of at most `most` elements where cuts along `axes` allow that.
+///
+/// `f` keeps the place and the length of each of `axes`.
+pub(super) fn in_pieces(
+    builder: &Builder<'_>,
+    x: &Val,
+    axes: &[usize],
+    most: usize,
+    f: &dyn Fn(&Val) -> Result<Val>,
+) -> Result<Val> {
+    let Some((&axis, inner)) = axes.split_first().filter(|_| x.len() > most) else { return f(x) };
+    let extent = x.shape()[axis];
+    let most_each = (most / (x.len() / extent)).max(1);
+    let each = extent.div_ceil(extent.div_ceil(most_each));
+    let piece = |start: usize| {
+        in_pieces(builder, &x.narrow(axis, start, each.min(extent - start)), inner, most, f)
     };
-    call.reshape(&result, output)
+    let first = piece(0)?;
+    let (mut shape, mut corner) = (Shape::from_slice(first.shape()), vec![0; first.rank()]);
+    shape[axis] = extent;
+    (each..extent).step_by(each).try_fold(
+        builder.padded(&first, &corner, &shape, 0.0)?,
+        |whole, start| {
+            corner[axis] = start;
+            builder.paste(&whole, &piece(start)?, corner.clone())
+        },
+    )
+}
+
+/// The bias, repeated over an output `[n, out, ..]`.
+pub(super) fn bias(call: &Call<'_>, output: &[usize]) -> Result<Option<Val>> {
+    let spread = |bias: &Val| {
+        call.broadcast(
+            &output[2..].iter().fold(bias.clone(), |bias, _| bias.insert_axis(1)),
+            output,
+        )
+    };
+    call.inputs.get(2).map(spread).transpose()
+}
+
+fn normal_form(call: &Call<'_>) -> Result<(&'static str, Offer)> {
+    let geometry = Geometry::new(call.signature)?;
+    let (name, mut offer) = geometry.offer(call, geometry.operands(call))?;
+    if let Some(bias) = bias(call, &offer.outputs[0].shape)? {
+        offer.attach("bias", bias);
+    }
+    Ok((name, offer))
+}
+
+fn decompose(call: &Call<'_>) -> Result<Vec<Val>> {
+    let geometry = Geometry::new(call.signature)?;
+    let [x, weight] = geometry.operands(call);
+    let Some(bias) = bias(call, &geometry.output)? else {
+        return Ok(vec![call.reshape(&geometry.unfolded(call, &[x, weight])?, call.shape())?]);
+    };
+    // The bias joins the sum before that is rounded to a half type.
+    let wide = x.dtype.widened();
+    let operands = [call.cast(&x, wide)?, call.cast(&weight, wide)?];
+    let (name, offer) = geometry.offer(call, operands.clone())?;
+    let sums = match call.offer(name, offer)? {
+        Some(claimed) => call.reshape(&claimed[0], &geometry.output)?,
+        None => geometry.unfolded(call, &operands)?,
+    };
+    let result = call.store(x.dtype, &geometry.output, call.load(&sums) + call.load(&bias))?;
+    Ok(vec![call.reshape(&result, call.shape())?])
 }

@@ -41,6 +41,9 @@ pub struct Op {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Types {
     Floats,
+    Integers,
+    /// Integers and `bool`.
+    Bits,
     Numbers,
     All,
 }
@@ -54,6 +57,8 @@ pub(super) enum Form {
     Broadcast,
     /// A normal form of its own. Its outputs hold the elements of the op's, in the same order.
     Normal(fn(&Call<'_>) -> Result<Offer>),
+    /// The same, under a name that depends on the call.
+    Renamed(fn(&Call<'_>) -> Result<(&'static str, Offer)>),
     /// It is not offered, since it is a view or a primitive already.
     Never,
 }
@@ -234,12 +239,13 @@ impl Signature<'_> {
 }
 
 impl Call<'_> {
-    /// The op as a backend is offered it, unless it is never offered.
-    pub fn normal_form(&self) -> Result<Option<Offer>> {
+    /// The name and the form under which a backend is offered the op, unless it is never offered.
+    pub fn normal_form(&self) -> Result<Option<(&'static str, Offer)>> {
         let signature = self.signature;
         let inputs = match signature.op.form {
             Form::Never => return Ok(None),
-            Form::Normal(form) => return form(self).map(Some),
+            Form::Normal(form) => return Ok(Some((signature.op.name, form(self)?))),
+            Form::Renamed(form) => return form(self).map(Some),
             Form::AsCalled => self.operands.to_vec(),
             Form::Broadcast => {
                 let broadcast = |input| self.broadcast(input, self.shape());
@@ -253,7 +259,7 @@ impl Call<'_> {
             _ => Ok((name, value.clone())),
         };
         let attrs = signature.attrs.iter().map(from_front).collect::<Result<_>>()?;
-        Ok(Some(Offer { inputs, attrs, outputs: self.outputs.to_vec() }))
+        Ok(Some((signature.op.name, Offer { inputs, attrs, outputs: self.outputs.to_vec() })))
     }
 
     pub fn decompose(&self) -> Result<Vec<Val>> {
@@ -265,6 +271,8 @@ impl Types {
     pub(super) fn allow(self, dtype: DType) -> bool {
         match self {
             Self::Floats => dtype.is_float(),
+            Self::Integers => dtype.is_int(),
+            Self::Bits => !dtype.is_float(),
             Self::Numbers => dtype != DType::Bool,
             Self::All => true,
         }

@@ -6,8 +6,8 @@ use super::{Attribute, Form, Numbers, Op, Signature, Types, formula};
 use crate::program::{Term, Terms};
 use crate::{Result, Type};
 
-const UNARY: Op = Op { shape: broadcast, form: Form::Broadcast, ..Op::BASE };
-const BINARY: Op = Op {
+pub(super) const UNARY: Op = Op { shape: broadcast, form: Form::Broadcast, ..Op::BASE };
+pub(super) const BINARY: Op = Op {
     inputs: &["a", "b"],
     types: Types::All,
     sample: "8x64 64",
@@ -19,7 +19,7 @@ const COMPARISON: Op = Op {
     numbers: Numbers::Compared,
     ..BINARY
 };
-const NUMERIC: Op = Op { types: Types::Numbers, ..BINARY };
+pub(super) const NUMERIC: Op = Op { types: Types::Numbers, ..BINARY };
 
 pub(super) const OPS: &[Op] = &[
     Op {

@@ -10,7 +10,6 @@ use crate::{Result, Type};
 const BASE: Op = Op { types: Types::All, form: Form::Never, ..Op::BASE };
 const AXES: Attribute = Attribute::bare("axes");
 const START: Attribute = Attribute::bare("start").or_tensor();
-const AXIS: &[Attribute] = &[Attribute::new("axis", "0")];
 const SLICE_LISTS: &[&str] = &["start", "stop", "step", "length"];
 
 pub(super) const OPS: &[Op] = &[
@@ -59,7 +58,7 @@ pub(super) const OPS: &[Op] = &[
         summary: "Picks along `axis` by `indices` of any shape, as NumPy's `take`. Negative indices count from \
                   the end; one out of range fails every read of the result.",
         inputs: &["data", "indices"],
-        attributes: AXIS,
+        attributes: &[Attribute::new("axis", "0")],
         sample: "8x64 i32:4",
         shape: |signature| Ok(vec![picked(signature)?]),
         decompose: gather,
@@ -67,15 +66,18 @@ pub(super) const OPS: &[Op] = &[
         ..BASE
     },
     Op {
-        name: "scatter_add",
-        summary: "`target` with `values` added where `gather` would have read them, repeats included. If all \
-                  three have as many axes, it is PyTorch's `scatter_add` instead.",
-        inputs: &["target", "indices", "values"],
-        attributes: AXIS,
-        types: Types::Numbers,
-        sample: "8x64 i32:4 4x64",
-        shape: scatter_shape,
-        decompose: scatter_add,
+        name: "take_along_axis",
+        summary: "Picks one element along `axis` for each of `indices`, which has as many axes as `data`. The \
+                  other axes broadcast, and indices are as for `gather`.",
+        inputs: &["data", "indices"],
+        attributes: &[Attribute::new("axis", "-1")],
+        sample: "8x64 i32:8x4",
+        shape: along_shape,
+        decompose: |call| {
+            let ([data, indices], shape) = (call.first(), call.shape());
+            let axis = call.signature.axis(shape.len())?;
+            Ok(vec![take_along(call, data, &call.broadcast(indices, shape)?, axis)?])
+        },
         risk: index_risk,
         ..BASE
     },
@@ -212,7 +214,7 @@ fn update_slice(call: &Call<'_>) -> Result<Vec<Val>> {
 }
 
 /// The type of what the second input picks from the first.
-fn picked(signature: &Signature<'_>) -> Result<Type> {
+pub(super) fn picked(signature: &Signature<'_>) -> Result<Type> {
     let (data, indices) = (signature.inputs[0], signature.indices("indices", signature.inputs[1])?);
     let axis = signature.axis(data.rank())?;
     if data.shape[axis] == 0 && !indices.is_empty() {
@@ -224,16 +226,16 @@ fn picked(signature: &Signature<'_>) -> Result<Type> {
 }
 
 /// `shape` with `axis` replaced by the axes of `middle`.
-fn with_axis(shape: &[usize], axis: usize, middle: &[usize]) -> Vec<usize> {
+pub(super) fn with_axis(shape: &[usize], axis: usize, middle: &[usize]) -> Vec<usize> {
     [&shape[..axis], middle, &shape[axis + 1..]].concat()
 }
 
-fn index_risk(signature: &Signature<'_>) -> Option<Risk> {
+pub(super) fn index_risk(signature: &Signature<'_>) -> Option<Risk> {
     let data = signature.inputs[0];
     Some(Risk::indices(1, data.shape[signature.axis(data.rank()).ok()?]))
 }
 
-fn flat(call: &Call<'_>, val: &Val) -> Result<Val> {
+pub(super) fn flat(call: &Call<'_>, val: &Val) -> Result<Val> {
     call.reshape(val, &[val.len()])
 }
 
@@ -243,61 +245,41 @@ fn gather(call: &Call<'_>) -> Result<Vec<Val>> {
     Ok(vec![picked.with(Layout::contiguous(call.shape()))])
 }
 
-/// Whether each element of the values has an index of its own, as in PyTorch.
-fn is_by_element(signature: &Signature<'_>) -> bool {
-    let rank = signature.inputs[0].rank();
-    rank > 1 && signature.inputs.iter().all(|input| input.rank() == rank)
-}
-
-fn scatter_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
-    let (target, indices, values) = (signature.inputs[0], signature.inputs[1], signature.inputs[2]);
-    let (picked, axis) = (picked(signature)?, signature.axis(target.rank())?);
-    signature.shared_dtype(&[target, values])?;
-    let within = |other: usize| {
-        let extent = indices.shape[other];
-        extent <= values.shape[other] && (other == axis || extent <= target.shape[other])
-    };
-    if !is_by_element(signature) {
-        signature.expect_broadcast(values, &picked.shape)?;
-    } else if !(0..target.rank()).all(within) {
-        let (indices, values, target) = (&indices.shape, &values.shape, &target.shape);
-        return Err(signature.shape_error(format!(
-            "indices {indices:?} must fit within values {values:?} and the target {target:?}"
-        )));
+fn along_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
+    let (data, indices) = (signature.inputs[0], signature.inputs[1]);
+    let (dtype, axis) = (picked(signature)?.dtype, signature.axis(data.rank())?);
+    if indices.rank() != data.rank() {
+        let (indices, data) = (&indices.shape, &data.shape);
+        let problem = format!("indices {indices:?} and data {data:?} must have as many axes");
+        return Err(signature.shape_error(problem));
     }
-    Ok(vec![target.clone()])
+    let lanes = with_axis(&data.shape, axis, &[1]);
+    Ok(vec![Type { dtype, shape: signature.broadcast_all([&lanes[..], &indices.shape])? }])
 }
 
-fn scatter_add(call: &Call<'_>) -> Result<Vec<Val>> {
-    let [target, indices, values] = call.first();
-    let (wide, axis) = (target.dtype.widened(), call.signature.axis(target.rank())?);
-    let (into, indices, values, axis) = if is_by_element(call.signature) {
-        let positions = flat_positions(call, target, indices, axis)?;
-        let values = (0..values.rank())
-            .fold(values.clone(), |values, axis| values.narrow(axis, 0, indices.shape()[axis]));
-        (flat(call, target)?, positions, flat(call, &values)?, 0)
-    } else {
-        let values = call.broadcast(values, &with_axis(target.shape(), axis, indices.shape()))?;
-        let values = call.reshape(&values, &with_axis(target.shape(), axis, &[indices.len()]))?;
-        (target.clone(), indices.clone(), values, axis)
-    };
-    let (into, values) = (call.cast(&into, wide)?, call.cast(&values, wide)?);
-    let place = Place::Indices { axis };
-    let sums = call.update(UpdateMode::Add, place, &into, &values, &[flat(call, &indices)?])?;
-    Ok(vec![call.reshape(&call.cast(&sums, target.dtype)?, target.shape())?])
+/// One element of `data` along `axis` for each of `indices`, to whose shape the other axes broadcast.
+pub(super) fn take_along(call: &Call<'_>, data: &Val, indices: &Val, axis: usize) -> Result<Val> {
+    let positions = flat(call, &flat_positions(call, data.shape(), indices, axis)?)?;
+    call.reshape(&call.gather(&flat(call, data)?, &positions, 0)?, indices.shape())
 }
 
-/// Where each element goes in the flattened target, when its index replaces its coordinate on `axis`.
-fn flat_positions(call: &Call<'_>, target: &Val, indices: &Val, axis: usize) -> Result<Val> {
-    let (dtype, index) = (Call::index_type(target.len()), call.raw(indices));
-    let extent = index.scalar(target.shape()[axis]);
+/// Where each element lies in a flattened tensor of `shape`, when its index replaces its coordinate on
+/// `axis`.
+pub(super) fn flat_positions(
+    call: &Call<'_>,
+    shape: &[usize],
+    indices: &Val,
+    axis: usize,
+) -> Result<Val> {
+    let (whole, index) = (Layout::contiguous(shape), call.raw(indices));
+    let (dtype, extent) = (Call::index_type(whole.len()), index.scalar(shape[axis]));
     let index = index.lt(0.0).select(index + extent, index);
-    let (inside, strides) =
-        (index.ge(0.0) & index.lt(extent), Layout::contiguous(target.shape()).strides);
-    let position = (0..target.rank()).fold(call.constant(dtype, 0.0), |position, other| {
+    let inside = index.ge(0.0) & index.lt(extent);
+    let axes = (0..shape.len()).filter(|&other| shape[other] != 1);
+    let position = axes.fold(call.constant(dtype, 0.0), |position, other| {
         let coordinate = if other == axis { index.cast(dtype) } else { call.index(dtype, other) };
-        position + coordinate * position.scalar(strides[other] as usize)
+        position + coordinate * position.scalar(whole.strides[other] as usize)
     });
-    let position = inside.select(position, position.scalar(target.len()));
+    let position = inside.select(position, position.scalar(whole.len()));
     call.store(dtype, indices.shape(), position.require(inside, Faults::INDEX_OUT_OF_RANGE))
 }

@@ -41,25 +41,6 @@ pub(super) const OPS: &[Op] = &[
         ..VIEW
     },
     Op {
-        name: "pad",
-        summary: "Adds elements of `value` `before` and `after` each axis: one count for all, or one for each.",
-        attributes: &[
-            Attribute::new("before", "0"),
-            Attribute::new("after", "0"),
-            Attribute::new("value", "0"),
-        ],
-        sample: "8x64 before=1",
-        shape: pad_shape,
-        view: Some(|signature, x, shape| {
-            Ok((*signature.inputs[0].shape == *shape).then(|| x.clone()))
-        }),
-        decompose: |call| {
-            let before = call.signature.sizes("before", call.shape().len(), 0)?;
-            Ok(vec![call.paste(&filled(call)?, &call.inputs[0], before.to_vec())?])
-        },
-        ..COPY
-    },
-    Op {
         name: "concat",
         aliases: &["concatenate"],
         summary: "Joins tensors along `axis`.",
@@ -85,16 +66,10 @@ pub(super) const OPS: &[Op] = &[
             signature.element("value", dtype)?;
             Ok(vec![Type { dtype, shape: signature.shape("shape")? }])
         },
-        decompose: |call| Ok(vec![filled(call)?]),
+        decompose: |call| call.finish(call.number_term("value", call.outputs[0].dtype)?),
         ..COPY
     },
 ];
-
-/// A tensor like the output, with the attribute `value` in every element.
-fn filled(call: &Call<'_>) -> Result<Val> {
-    let dtype = call.outputs[0].dtype;
-    call.store(dtype, call.shape(), call.number_term("value", dtype)?)
-}
 
 fn reshape_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
     let (x, asked) = (signature.inputs[0], signature.ints("shape")?);
@@ -133,16 +108,6 @@ fn broadcast_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
     let (x, shape) = (signature.inputs[0], signature.shape("shape")?);
     signature.expect_broadcast(x, &shape)?;
     Ok(vec![Type { dtype: x.dtype, shape }])
-}
-
-fn pad_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
-    let x = signature.inputs[0];
-    let before = signature.sizes("before", x.rank(), 0)?;
-    let after = signature.sizes("after", x.rank(), 0)?;
-    signature.element("value", x.dtype)?;
-    let extent =
-        |axis: usize| x.shape[axis].saturating_add(before[axis]).saturating_add(after[axis]);
-    Ok(vec![Type { dtype: x.dtype, shape: (0..x.rank()).map(extent).collect() }])
 }
 
 fn concat_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {

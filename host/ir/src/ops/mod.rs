@@ -3,10 +3,14 @@
 
 mod activation;
 mod attention;
+mod bits;
 mod call;
 mod conv;
+mod conv_transpose;
 mod definition;
+mod division;
 mod eigh;
+mod einsum;
 mod elementwise;
 mod formula;
 mod indexing;
@@ -15,11 +19,22 @@ mod loss;
 mod matmul;
 mod norm;
 mod optimiser;
+mod pad;
+mod pool;
 mod quantised;
+mod random;
 mod reduction;
+mod resize;
 mod risk;
 mod rope;
+mod rounding;
+mod scan;
+mod scatter;
+mod sequence;
 mod signature;
+mod sort;
+mod transcendental;
+mod window;
 
 use std::sync::LazyLock;
 
@@ -34,11 +49,17 @@ pub(crate) use signature::Signature;
 
 const GROUPS: &[(&str, &[&[Op]])] = &[
     ("activations", &[activation::OPS]),
-    ("elementwise", &[elementwise::OPS]),
-    ("reductions", &[reduction::OPS]),
+    (
+        "elementwise",
+        &[elementwise::OPS, division::OPS, rounding::OPS, transcendental::OPS, bits::OPS],
+    ),
+    ("reductions", &[reduction::OPS, scan::OPS]),
+    ("sorting", &[sort::OPS]),
     ("rows", &[norm::OPS, rope::OPS]),
-    ("linear algebra", &[matmul::OPS, conv::OPS, attention::OPS, eigh::OPS]),
-    ("layout", &[layout::OPS, indexing::OPS]),
+    ("linear algebra", &[matmul::OPS, einsum::OPS, attention::OPS, eigh::OPS]),
+    ("images and signals", &[conv::OPS, conv_transpose::OPS, pool::OPS, resize::OPS]),
+    ("layout", &[layout::OPS, pad::OPS, indexing::OPS, scatter::OPS]),
+    ("generators", &[sequence::OPS, random::OPS]),
     (
         "training",
         &[

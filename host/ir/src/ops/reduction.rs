@@ -8,19 +8,29 @@ use crate::layout::Shape;
 use crate::program::{Offer, Val};
 use crate::{Result, Type};
 
+const AXES: Attribute = Attribute::new("axes", "all");
 const KEEPDIMS: Attribute = Attribute::new("keepdims", "false");
-const BASE: Op =
-    Op { attributes: &[Attribute::new("axes", "all"), KEEPDIMS], types: Types::All, ..Op::BASE };
+const BASE: Op = Op { attributes: &[AXES, KEEPDIMS], types: Types::All, ..Op::BASE };
+const SEARCH: Op = Op {
+    attributes: &[Attribute::bare("axis"), KEEPDIMS],
+    shape: search_shape,
+    form: Form::Normal(search_form),
+    ..BASE
+};
 
 pub(super) const OPS: &[Op] = &[
     Op {
         name: "sum",
         summary: "The sum along `axes`. That of `u8` or `bool` is `u32`; other integers wrap.",
-        shape: |signature| match signature.inputs[0].dtype {
-            DType::U8 | DType::Bool => reduced(signature, DType::U32, &axes(signature)?),
-            dtype => reduced(signature, dtype, &axes(signature)?),
-        },
+        shape: total_shape,
         decompose: |call| reduce(call, Reducer::Sum),
+        ..BASE
+    },
+    Op {
+        name: "prod",
+        summary: "The product along `axes`, in the dtype that `sum` gives.",
+        shape: total_shape,
+        decompose: |call| reduce(call, Reducer::Product),
         ..BASE
     },
     Op {
@@ -29,6 +39,19 @@ pub(super) const OPS: &[Op] = &[
         types: Types::Floats,
         shape: |signature| reduced(signature, signature.data::<1>()?[0].dtype, &axes(signature)?),
         decompose: mean,
+        ..BASE
+    },
+    Op {
+        name: "var",
+        summary: "The variance along `axes`: the squared distances from the mean, summed and divided by their \
+                  number less `ddof`.",
+        attributes: &[AXES, KEEPDIMS, Attribute::new("ddof", "0")],
+        types: Types::Floats,
+        shape: |signature| {
+            signature.float_where("ddof", "a finite number", f64::is_finite)?;
+            reduced(signature, signature.data::<1>()?[0].dtype, &axes(signature)?)
+        },
+        decompose: variance,
         ..BASE
     },
     Op {
@@ -49,11 +72,14 @@ pub(super) const OPS: &[Op] = &[
         name: "argmax",
         summary: "The `i32` position of the first NaN, else of the first greatest, along `axis`. \
                   Without `axis`, that in the flattened tensor.",
-        attributes: &[Attribute::bare("axis"), KEEPDIMS],
-        shape: argmax_shape,
-        form: Form::Normal(argmax_form),
-        decompose: argmax,
-        ..BASE
+        decompose: |call| search(call, Reducer::Max),
+        ..SEARCH
+    },
+    Op {
+        name: "argmin",
+        summary: "The position of the first NaN, else of the first least, likewise.",
+        decompose: |call| search(call, Reducer::Min),
+        ..SEARCH
     },
     Op {
         name: "dot",
@@ -78,6 +104,19 @@ fn reduced(signature: &Signature<'_>, dtype: DType, axes: &[usize]) -> Result<Ve
         |(axis, &extent)| if axes.contains(&axis) { keepdims.then_some(1) } else { Some(extent) };
     let shape = signature.inputs[0].shape.iter().enumerate().filter_map(extent).collect();
     Ok(vec![Type { dtype, shape }])
+}
+
+/// The dtype of a sum or a product. Narrow integers would overflow at once.
+pub(super) fn total_dtype(dtype: DType) -> DType {
+    match dtype {
+        DType::Bool => DType::U32,
+        _ if dtype.is_int() => dtype.widened(),
+        _ => dtype,
+    }
+}
+
+fn total_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
+    reduced(signature, total_dtype(signature.inputs[0].dtype), &axes(signature)?)
 }
 
 fn expect_elements(signature: &Signature<'_>, axes: &[usize]) -> Result<()> {
@@ -108,18 +147,28 @@ fn mean(call: &Call<'_>) -> Result<Vec<Val>> {
     call.finish(call.load(&sum) / call.scalar(sum.dtype, count))
 }
 
-fn argmax_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
+fn variance(call: &Call<'_>) -> Result<Vec<Val>> {
+    let ([x], axes) = (call.first(), axes(call.signature)?);
+    let count: usize = axes.iter().map(|&axis| x.shape()[axis]).product();
+    let mut distance = call.load(x);
+    // The second pass takes out the rounding error of the first mean, which may dwarf the spread.
+    for _ in 0..2 {
+        let sum = call.sum(x.shape(), &axes, distance)?;
+        let mean = call.store(sum.dtype, sum.shape(), call.raw(&sum) / distance.scalar(count))?;
+        distance = distance - call.raw(&mean);
+    }
+    let squares = call.reshape(&call.sum(x.shape(), &axes, distance.square())?, call.shape())?;
+    let freedom = (count as f64 - call.signature.float("ddof")?).max(0.0);
+    call.finish(call.raw(&squares) / distance.scalar(freedom))
+}
+
+fn search_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
     let x = signature.inputs[0];
     let axes: Vec<usize> = match signature.attr("axis") {
         Some(_) => vec![signature.axis(x.rank())?],
         None => (0..x.rank()).collect(),
     };
-    let count: usize = axes.iter().map(|&axis| x.shape[axis]).product();
-    if i32::try_from(count).is_err() {
-        return Err(
-            signature.shape_error(format!("positions among {count} elements don't fit i32"))
-        );
-    }
+    signature.expect_i32_positions(axes.iter().map(|&axis| x.shape[axis]).product())?;
     expect_elements(signature, &axes)?;
     reduced(signature, DType::I32, &axes)
 }
@@ -133,7 +182,7 @@ fn searched(call: &Call<'_>) -> Result<(Val, usize)> {
     }
 }
 
-fn argmax_form(call: &Call<'_>) -> Result<Offer> {
+fn search_form(call: &Call<'_>) -> Result<Offer> {
     let (rows, axis) = searched(call)?;
     let mut shape = Shape::from_slice(rows.shape());
     shape.remove(axis);
@@ -141,12 +190,12 @@ fn argmax_form(call: &Call<'_>) -> Result<Offer> {
     Ok(Offer { inputs: vec![rows], attrs, outputs: vec![Type { dtype: DType::I32, shape }] })
 }
 
-fn argmax(call: &Call<'_>) -> Result<Vec<Val>> {
+fn search(call: &Call<'_>, reducer: Reducer) -> Result<Vec<Val>> {
     let (rows, axis) = searched(call)?;
     let value = ordered(call.load(&rows));
-    let greatest = call.greatest(rows.shape(), &[axis], value)?;
-    // With a NaN in the row the greatest is NaN, which nothing equals.
-    let wins = value.eq(call.load(&greatest)) | value.ne(value);
+    let best = call.reduce(reducer, value.dtype, rows.shape(), &[axis], value)?;
+    // With a NaN in the row the best is NaN, which nothing equals.
+    let wins = value.eq(call.load(&best)) | value.ne(value);
     let position = wins.select(call.index(DType::I32, axis), f64::from(i32::MAX));
     let found = call.reduce(Reducer::Min, DType::I32, rows.shape(), &[axis], position)?;
     Ok(vec![call.reshape(&found, call.shape())?])

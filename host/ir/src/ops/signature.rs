@@ -49,13 +49,29 @@ impl<'a> Signature<'a> {
                 other.dtype
             )));
         }
-        match self.op.types {
-            types if types.allow(first) => Ok(first),
-            Types::Floats => {
-                Err(self.dtype_error(format!("it takes floats, not {first}: `cast` first")))
-            }
-            _ => Err(self.dtype_error(format!("it takes numbers, not {first}: `cast` first"))),
-        }
+        self.allowed(first, "`cast` first")
+    }
+
+    /// The attribute `dtype` of an op that has no inputs, if the op makes it.
+    pub fn made_dtype(&self) -> Result<DType> {
+        self.allowed(self.dtype("dtype")?, "`cast` the result")
+    }
+
+    fn allowed(&self, dtype: DType, advice: &str) -> Result<DType> {
+        let kind = match self.op.types {
+            types if types.allow(dtype) => return Ok(dtype),
+            Types::Floats => "floats",
+            Types::Integers => "integers",
+            Types::Bits => "integers or bool",
+            Types::Numbers | Types::All => "numbers",
+        };
+        Err(self.dtype_error(format!("it takes {kind}, not {dtype}: {advice}")))
+    }
+
+    pub fn expect_i32_positions(&self, count: usize) -> Result<()> {
+        let too_many =
+            |_| self.shape_error(format!("positions among {count} elements don't fit i32"));
+        i32::try_from(count).map(drop).map_err(too_many)
     }
 
     /// Checks that the operand `name` can hold indices.
@@ -187,6 +203,23 @@ impl<'a> Signature<'a> {
             Some(Attr::Ints(list)) => Ok(list.clone()),
             _ => Err(self.wrong(name, "a list of integers")),
         }
+    }
+
+    /// `count` finite numbers. An attribute has no list of floats, so they may be text with commas.
+    pub fn floats(&self, name: &str, count: usize) -> Result<Vec<f64>> {
+        let numbers: Option<Vec<f64>> = match self.attr(name) {
+            Some(Attr::Text(text)) => {
+                let items = text.trim().trim_start_matches('[').trim_end_matches(']').split(',');
+                items.map(|item| item.trim().parse().ok()).collect()
+            }
+            Some(Attr::Ints(list)) => Some(list.iter().map(|&item| item as f64).collect()),
+            _ => self.float(name).ok().map(|number| vec![number]),
+        };
+        numbers
+            .filter(|numbers| numbers.len() == count && numbers.iter().all(|it| it.is_finite()))
+            .ok_or_else(|| {
+                self.wrong(name, &format!("{count} finite numbers, with commas between"))
+            })
     }
 
     /// `count` integers of `least` or more, of which one stands for all.

@@ -51,7 +51,7 @@ impl<'a> Dataflow<'a> {
         let (module, node) = (self.module, &self.module.nodes[head]);
         let (mut value, mut stages) = (node.outputs[0], Vec::new());
         let made = module.type_of(value);
-        if !(node.is("matmul") || node.is("conv2d")) || !made.dtype.is_float() {
+        if !takes_epilogue(node) || !made.dtype.is_float() {
             return stages;
         }
         let (mut biased, mut summed, mut activated) = (node.operands.len() > 2, false, false);
@@ -98,6 +98,10 @@ impl<'a> Dataflow<'a> {
         }
         false
     }
+}
+
+pub(super) fn takes_epilogue(node: &Node) -> bool {
+    ["matmul", "conv2d", "conv"].iter().any(|name| node.is(name))
 }
 
 fn activation(node: &Node) -> Option<&'static str> {

@@ -11,7 +11,7 @@ use registry_core::{
 use super::body::subexpression;
 use super::{Body, Named, Origins, Output, Program, Step, Term, Terms, Val, Work};
 use crate::layout::{Layout, Shape, element_count};
-use crate::{Error, Result, Type};
+use crate::{Error, Number, Result, Type};
 
 /// What the compiler asks of the device that it compiles for.
 pub trait Backend {
@@ -167,6 +167,27 @@ impl<'a> Builder<'a> {
             Some(layout) => Ok(val.with(layout)),
             None => Ok(self.copy(val)?.with(Layout::contiguous(shape))),
         }
+    }
+
+    /// `val` as `[outer, len, inner]`, where `len` is the length of `axis`.
+    pub fn around(&self, val: &Val, axis: usize) -> Result<Val> {
+        let (outer, rest) = val.shape().split_at(axis);
+        self.reshape(val, &[outer.iter().product(), rest[0], rest[1..].iter().product()])
+    }
+
+    /// `val` at `corner` of a tensor of `shape`, which holds `filler` elsewhere.
+    pub fn padded(
+        &self,
+        val: &Val,
+        corner: &[usize],
+        shape: &[usize],
+        filler: impl Into<Number>,
+    ) -> Result<Val> {
+        if val.shape() == shape {
+            return Ok(val.clone());
+        }
+        let filled = self.store(val.dtype, shape, self.scalar(val.dtype, filler))?;
+        self.paste(&filled, val, corner.to_vec())
     }
 
     /// Combines `term` over `shape` along `axes`, which stay in the result with length 1.

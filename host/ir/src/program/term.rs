@@ -117,8 +117,8 @@ impl<'a> Term<'a> {
 
     functions! {
         unary: abs = Abs, sqrt = Sqrt, exp = Exp, expm1 = Expm1, log = Log, sin = Sin, cos = Cos,
-            floor = Floor, tanh = Tanh, erf = Erf, erfc = Erfc;
-        binary: min = Min, max = Max, pow = Pow, eq = Eq, ne = Ne, lt = Lt, le = Le
+            log1p = Log1p, floor = Floor, round = Round, tanh = Tanh, erf = Erf, erfc = Erfc;
+        binary: min = Min, max = Max, pow = Pow, atan2 = Atan2, eq = Eq, ne = Ne, lt = Lt, le = Le
     }
 
     pub fn gt(self, other: impl Operand<'a>) -> Self {
@@ -177,7 +177,7 @@ macro_rules! operators {
     )*};
 }
 
-operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem, BitAnd bitand And, BitOr bitor Or, Shr shr Shr);
+operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem, BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor, Shl shl Shl, Shr shr Shr);
 
 impl ops::Neg for Term<'_> {
     type Output = Self;

@@ -5,11 +5,11 @@ use std::cell::{OnceCell, RefCell};
 use registry_core::{Attr, DType};
 use smallvec::{SmallVec, smallvec};
 
-use super::epilogue::{Dataflow, Effect, Stage};
+use super::epilogue::{Dataflow, Effect, Stage, takes_epilogue};
 use crate::ops::{Call, Numbers, Signature};
 use crate::program::{Builder, Offer, Origins, Program, Val};
 use crate::{
-    Backend, Kernel, Kind, Layout, Module, Node, Number, Op, Result, Schedule, Sharing, Type, Value,
+    Backend, Kernel, Kind, Layout, Module, Node, Number, Result, Schedule, Sharing, Type, Value,
 };
 
 /// Compiles a module for one backend.
@@ -132,7 +132,7 @@ impl<'a> Lowering<'a> {
                     inputs,
                     outputs: &types,
                 };
-                return self.call(position, op, &call);
+                return self.call(position, &call);
             }
         };
         self.define(node, outputs);
@@ -154,22 +154,22 @@ impl<'a> Lowering<'a> {
         self.define(node, node.outputs.iter().zip(outputs).map(shaped).collect());
     }
 
-    fn call(&self, position: usize, op: &Op, call: &Call<'_>) -> Result<()> {
+    fn call(&self, position: usize, call: &Call<'_>) -> Result<()> {
         let node = &self.module.nodes[position];
         // A backend's kernel takes one dtype, so an op with a widened number is never offered.
         let mut pairs = call.operands.iter().zip(call.signature.operands);
         if pairs.all(|(val, given)| val.dtype == given.dtype)
-            && let Some(offer) = call.normal_form()?
+            && let Some((name, offer)) = call.normal_form()?
         {
-            if matches!(op.name(), "matmul" | "conv2d") && self.module.nodes.len() > 1 {
+            if takes_epilogue(node) && self.module.nodes.len() > 1 {
                 let stages = self.dataflow().epilogue(position);
                 for count in (1..=stages.len()).rev() {
-                    if self.offer_epilogue(node, offer.clone(), &stages[..count])? {
+                    if self.offer_epilogue(node, name, offer.clone(), &stages[..count])? {
                         return Ok(());
                     }
                 }
             }
-            if let Some(outputs) = call.offer(op.name(), offer)? {
+            if let Some(outputs) = call.offer(name, offer)? {
                 self.define_claimed(node, outputs);
                 return Ok(());
             }
@@ -186,7 +186,13 @@ impl<'a> Lowering<'a> {
     }
 
     /// Offers `head` with `stages` after it, and says whether the backend has claimed them.
-    fn offer_epilogue(&self, head: &Node, mut offer: Offer, stages: &[Stage]) -> Result<bool> {
+    fn offer_epilogue(
+        &self,
+        head: &Node,
+        name: &str,
+        mut offer: Offer,
+        stages: &[Stage],
+    ) -> Result<bool> {
         let nodes = stages.iter().map(|stage| &self.module.nodes[stage.node]);
         let nodes: Vec<&Node> = std::iter::once(head).chain(nodes).collect();
         let (shape, mut has_residual) = (&self.module.type_of(head.outputs[0]).shape, false);
@@ -217,7 +223,7 @@ impl<'a> Lowering<'a> {
         }
         let builder =
             self.builder(head.name(), nodes.iter().map(|node| node.outputs[0].0).collect());
-        let Some(outputs) = builder.offer(head.name(), offer)? else { return Ok(false) };
+        let Some(outputs) = builder.offer(name, offer)? else { return Ok(false) };
         nodes.iter().for_each(|node| self.set(node.outputs[0], Lowered::Absorbed));
         self.define_claimed(nodes[stages.len()], outputs);
         Ok(true)
