@@ -43,10 +43,13 @@ pub use registry::{Registry, RegistryBuilder};
 #[doc(inline)]
 pub use registry_conformance as check;
 pub use registry_core::ext::{Metrics, NativeQueue};
+#[doc(inline)]
+pub use registry_core::fork::Process;
 pub use registry_core::{
     BackendEntry, BackendFactory, Cause, DType, DeviceError, DeviceType, Execution, Faults,
     Identity, Isolation, MemKind, Reason, Source, Status, link_backend,
 };
+pub use registry_discovery::faults::is_fault;
 pub use registry_discovery::identity::PhysicalDevice;
 pub use registry_discovery::select::{Query, Selection, Skipped};
 pub use registry_discovery::{Report, Selected, worker_entry};
@@ -55,5 +58,6 @@ pub use registry_discovery::{Report, Selected, worker_entry};
 pub use registry_formats as files;
 pub use registry_runtime::{
     AttrValue, Attribute, Attrs, CustomKernel, Device, Element, Error, Explanation, Graph,
-    HostMemory, Op, OpenOptions, Operand, Profile, Result, Step, Support, Tensor, ops,
+    HostMemory, KernelScalar, Op, OpenOptions, Operand, Profile, Result, Step, Support, Tensor,
+    ops,
 };

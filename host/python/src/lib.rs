@@ -10,7 +10,9 @@ mod calling;
 mod device;
 mod dlpack;
 mod error;
+mod explain;
 mod graph;
+mod handle;
 mod kernel;
 mod logging;
 mod monitor;
@@ -31,14 +33,15 @@ mod _native {
     #[pymodule_export]
     use crate::{
         device::Device,
+        explain::save_text,
         graph::{Graph, State},
+        handle::Tensor,
         kernel::CustomKernel,
         monitor::{Monitor, Sampler},
         op::{Op, op_table},
         pool::Pool,
         process::{exiting, forked},
         registry::{Registry, is_fault, listing, select_from},
-        tensor::Tensor,
     };
 
     #[pymodule_init]

@@ -1,7 +1,10 @@
 """Graphs and custom kernels."""
 
 import gc
+import json
+import pickle
 import weakref
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,6 +57,8 @@ def test_a_numpy_scalar_keeps_its_dtype_as_an_argument(cpu: rh.Device) -> None:
         assert (graph(x, number).dtype, graph(x, number).item()) == (dtype, number)
     with pytest.raises(rh.DTypeError, match="1e.40 don't fit f32"):
         graph(x, 1e40)
+    with pytest.raises(rh.DTypeError, match="1099511627776 don't fit i32"):
+        graph(x, 2**40)
 
 
 def test_state_is_updated_in_place_and_what_was_taken_out_keeps_its_values(
@@ -73,6 +78,47 @@ def test_state_is_updated_in_place_and_what_was_taken_out_keeps_its_values(
     np.testing.assert_array_equal(taken[0], X * [[1], [1], [0], [0]])
 
 
+def test_a_captured_state_carries_over_between_replays(device: rh.Device) -> None:
+    def add(x: rh.Tensor, *, state: rh.State) -> rh.Tensor:
+        state[0] += x
+        return state[0]
+
+    inner, one, count = rh.Graph(add), device.upload(1), rh.State(device.upload(0))
+    outer = rh.Graph(lambda x: inner(x, state=count))
+    assert [outer(one).item() for _ in range(3)] + [count[0].item()] == [1, 2, 3, 3]
+    count[0] = device.upload(10)
+    direct, reader = rh.Graph(lambda x: add(x, state=count)), rh.Graph(lambda x: count[0] * x)
+    assert [each(one).item() for each in (outer, reader, direct, reader, outer)] == [
+        11,
+        11,
+        12,
+        12,
+        13,
+    ]
+
+    local = rh.Graph(lambda x: inner(x, state=rh.State(device.zeros((), "i32"))))
+    assert [local(one).item() for _ in range(2)] == [1, 1]
+
+
+def test_bad_data_fails_only_what_is_computed_from_it(device: rh.Device) -> None:
+    data = device.upload([1, 2, 3])
+    graph = rh.Graph(lambda x, at: (x.gather(at) * 2, x + 1))
+    for picked, other in graph(data, 99), (data.gather(99) * 2, data + 1):
+        assert other.numpy().tolist() == [2, 3, 4]
+        for read in picked.numpy, picked.item, (picked + 1).numpy, picked.__dlpack__:
+            with pytest.raises(rh.FaultError, match="gather: index 99 is out of range for 3"):
+                read()
+    assert graph(data, 1)[0].item() == 4
+
+
+def test_a_number_is_not_rounded_to_a_half_type_first(device: rh.Device) -> None:
+    x = device.upload(np.array([1000, 2000, 1e-3, 0], "f2"))
+    for work in (lambda x: x / 100000), (lambda x: x[2:] * 65536.0):
+        expected = work(x.numpy().astype("f8")).astype("f2")
+        np.testing.assert_array_equal(work(x), expected)
+        np.testing.assert_array_equal(rh.Graph(work)(x), expected)
+
+
 def test_updating_state_takes_no_second_buffer() -> None:
     def bump(*, state: rh.State) -> None:
         state[0] += 1
@@ -82,6 +128,40 @@ def test_updating_state_takes_no_second_buffer() -> None:
     assert [graph(state=state) for _ in range(3)] == [None] * 3
     assert (device.metrics().pool_peak or 0) in range(4 << 20, 8 << 20)
     assert state[0][-1].item() == 3
+
+
+def test_explain_shows_the_fused_steps_and_the_memory(device: rh.Device) -> None:
+    bias = device.upload(X[0])
+    graph = rh.Graph(lambda x, gain: ((x + bias) * gain).relu())
+    explanation = graph.explain(device.upload(X), 2.0)
+    (step,) = explanation.steps
+    assert (step.device, step.ops, step.bytes) == (device.id, ("add", "mul", "relu"), X.nbytes)
+    assert (explanation.constant_bytes, explanation.result_bytes) == (X[0].nbytes, X.nbytes)
+    assert "add + mul + relu" in str(explanation) and explanation.module in repr(explanation)
+    assert pickle.loads(pickle.dumps(explanation)) == explanation
+
+
+def test_profile_times_each_step_and_leaves_the_state(device: rh.Device, tmp_path: Path) -> None:
+    def accumulate(x: rh.Tensor, *, state: rh.State) -> rh.Tensor:
+        state[0] = state[0] + x
+        return state[0].sum(0)
+
+    graph, x, state = rh.Graph(accumulate), device.upload(X), rh.State(device.zeros((4, 4)))
+    profile = graph.profile(x, state=state)
+    assert not state[0].numpy().any()
+    assert len(profile.times) == len(profile.explanation.steps) == graph.compile(x, state=state)
+    assert profile.replay > 0 and "TIME" in str(profile) and "sum" in str(profile)
+
+    profile.save(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [event["dur"] / 1e6 for event in events] == pytest.approx(profile.times)
+    with pytest.raises(rh.FileError, match="can't be written") as raised:
+        profile.save(tmp_path / "absent/trace.json")
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert isinstance(copy, OSError) and (str(copy), vars(copy)) == (
+        str(raised.value),
+        vars(raised.value),
+    )
 
 
 def test_a_graphs_function_may_fail(cpu: rh.Device) -> None:
@@ -139,13 +219,25 @@ def test_a_bad_kernel_or_launch_is_explained(routes: dict[str, rh.Device]) -> No
     launches: dict[str, dict[str, Any]] = {
         "an output is": {"outputs": ["f32"]},
         "one to three counts": {"invocations": (1, 1, 1, 1)},
-        "doesn't fit 32 bits": {"scalars": [2**32]},
         "a scalar is": {"scalars": ["1"]},
         "it has no output": {},
     }
     for words, keywords in launches.items():
         with pytest.raises((TypeError, ValueError, OverflowError), match=words):
             SCALE(x, **keywords)
+
+
+def test_a_scalar_takes_the_type_that_the_kernel_declares(routes: dict[str, rh.Device]) -> None:
+    x = routes["lavapipe"].upload(X)
+
+    def scale(*scalars: Any) -> Any:
+        return SCALE(x, outputs=[x, ((), np.uint32)], scalars=scalars)[0]
+
+    for factor, shift in (10, -1.0), (np.float64(10), np.int64(-1)), (np.uint8(10), np.float16(-1)):
+        np.testing.assert_allclose(scale(factor, shift), X.astype("f8") * 10 - 1, atol=1e-5)
+    for misfits in (1e39, 0), (1, 0.5), (1, 2**31), (1, 2**70):
+        with pytest.raises(rh.Error, match="doesn't fit `scalars"):
+            scale(*misfits)
 
 
 def test_stablehlo_runs_on_pjrt(routes: dict[str, rh.Device]) -> None:

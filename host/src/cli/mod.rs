@@ -5,7 +5,6 @@
 
 mod args;
 mod bench;
-pub mod bindings;
 mod check;
 mod completions;
 mod doctor;
@@ -21,7 +20,6 @@ mod output;
 mod run;
 mod schema;
 mod signals;
-mod table;
 
 use std::ffi::OsString;
 

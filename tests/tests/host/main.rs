@@ -3,9 +3,12 @@
 mod abi_promise;
 mod bounded_use;
 mod c_api;
+mod dependencies;
 mod examples;
+mod forks;
 mod isolated;
 mod isolated_stress;
+mod layers;
 mod manuals;
 mod pool;
 mod run;
