@@ -165,6 +165,11 @@ typedef int32_t rh_dtype;
  */
 #define RH_DTYPE_BOOL 9
 
+/*
+ int8_t.
+ */
+#define RH_DTYPE_I8 10
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus

@@ -28,12 +28,27 @@ pub enum DType {
     U8,
     /// One byte that holds 0 or 1.
     Bool,
+    /// Signed, 8 bits. The host keeps it in `u8` buffers, so a backend never sees it.
+    I8,
 }
 
 impl DType {
-    /// Every dtype that this release knows. A later one may add more, so a backend with kernels of
-    /// its own for each dtype should list those by name.
+    /// Every dtype that this release knows. A later one may add more.
     pub const ALL: &'static [Self] = &[
+        Self::F32,
+        Self::F16,
+        Self::BF16,
+        Self::F64,
+        Self::I32,
+        Self::I64,
+        Self::U32,
+        Self::U8,
+        Self::Bool,
+        Self::I8,
+    ];
+
+    /// The dtypes of buffers, op specs and expressions, which are all that a backend meets.
+    pub const STORED: &'static [Self] = &[
         Self::F32,
         Self::F16,
         Self::BF16,
@@ -48,7 +63,7 @@ impl DType {
     /// Bytes in one element.
     pub const fn size(self) -> usize {
         match self {
-            Self::U8 | Self::Bool => 1,
+            Self::U8 | Self::I8 | Self::Bool => 1,
             Self::F16 | Self::BF16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 => 8,
@@ -67,6 +82,7 @@ impl DType {
             Self::U32 => "u32",
             Self::U8 => "u8",
             Self::Bool => "bool",
+            Self::I8 => "i8",
         }
     }
 
@@ -82,14 +98,25 @@ impl DType {
 
     /// Whether this is an integer type. `bool` is not one.
     pub const fn is_int(self) -> bool {
-        matches!(self, Self::I32 | Self::I64 | Self::U32 | Self::U8)
+        matches!(self, Self::I32 | Self::I64 | Self::U32 | Self::U8 | Self::I8)
     }
 
-    /// The type that arithmetic on this one happens in: `f32` for the half types, `u32` for `u8`.
+    /// The type that arithmetic on this one happens in: `f32` for the half types, `u32` for `u8`,
+    /// and `i32` for `i8`.
     pub const fn widened(self) -> Self {
         match self {
             Self::F16 | Self::BF16 => Self::F32,
             Self::U8 => Self::U32,
+            Self::I8 => Self::I32,
+            other => other,
+        }
+    }
+
+    /// The one of [`STORED`](Self::STORED) whose buffers hold this type's bits. A device that has that
+    /// one has this one too.
+    pub const fn stored(self) -> Self {
+        match self {
+            Self::I8 => Self::U8,
             other => other,
         }
     }

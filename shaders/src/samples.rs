@@ -56,7 +56,7 @@ fn map(nodes: Vec<Node>, inputs: Vec<OperandSpec>, dtype: DType) -> OpSpec {
 
 fn functions() -> Vec<OpSpec> {
     let mut ops = Vec::new();
-    for &dtype in DType::ALL {
+    for &dtype in DType::STORED {
         let mut add = |rest: &[Node], result| {
             let nodes = [&[Node::Input(0), Node::Scalar(dtype, 0)], rest].concat();
             ops.push(map(nodes, vec![dense(dtype, &[1001])], result));
@@ -73,7 +73,7 @@ fn functions() -> Vec<OpSpec> {
                 );
             }
         }
-        for &to in DType::ALL {
+        for &to in DType::STORED {
             add(&[Node::Cast(to, 0)], to);
             if to != dtype && to.size() == dtype.size() && to.size() > 1 {
                 add(&[Node::Bitcast(to, 0)], to);

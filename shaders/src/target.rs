@@ -169,7 +169,7 @@ impl Target {
     /// The dtypes that the primitives run on. The narrow ones are packed in words, so they need no
     /// feature.
     pub fn dtypes(&self) -> Vec<DType> {
-        DType::ALL.iter().copied().filter(|&dtype| self.has(dtype)).collect()
+        DType::STORED.iter().copied().filter(|&dtype| self.has(dtype)).collect()
     }
 
     /// All that a user's kernel may use.
@@ -189,7 +189,7 @@ impl Target {
             // WGSL reaches the bits of an `f64` only through a `u64`.
             DType::F64 => self.f64 && self.i64,
             DType::I64 => self.i64,
-            other => DType::ALL.contains(&other),
+            other => DType::STORED.contains(&other),
         }
     }
 

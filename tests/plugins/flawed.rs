@@ -33,7 +33,7 @@ impl BackendFactory for Factory {
 
     fn discover(&self, _: &Driver) -> std::result::Result<Vec<BackendEntry>, Reason> {
         let mut entry = BackendEntry::ready(0, "Flawed", DeviceType::Other);
-        entry.dtypes = DType::ALL.iter().copied().filter(|&dtype| dtype != DType::F64).collect();
+        entry.dtypes = DType::STORED.iter().copied().filter(|&dtype| dtype != DType::F64).collect();
         entry.execution = Some(match self.flaw.as_str() {
             "only-matmul" => Execution::Partial,
             "only-reports" => Execution::None,

@@ -33,7 +33,7 @@ impl BackendFactory for Factory {
 
     fn discover(&self, _: &Driver) -> std::result::Result<Vec<BackendEntry>, Reason> {
         let mut entry = BackendEntry::ready(0, "Fragile", DeviceType::Other);
-        (entry.dtypes, entry.execution) = (DType::ALL.to_vec(), Some(Execution::Full));
+        (entry.dtypes, entry.execution) = (DType::STORED.to_vec(), Some(Execution::Full));
         entry.own_ops = vec!["listed".into()];
         Ok(vec![entry])
     }

@@ -197,6 +197,7 @@ static void every_dtype_has_its_code(void) {
         {"f16", RH_DTYPE_F16, 2, &(uint16_t){0x3c00}}, {"bf16", RH_DTYPE_BF16, 2, &(uint16_t){0x3f80}},
         {"i32", RH_DTYPE_I32, 4, &(int32_t){1}},      {"i64", RH_DTYPE_I64, 8, &(int64_t){1}},
         {"u32", RH_DTYPE_U32, 4, &(uint32_t){1}},     {"u8", RH_DTYPE_U8, 1, &(uint8_t){1}},
+        {"i8", RH_DTYPE_I8, 1, &(int8_t){1}},
         {"bool", RH_DTYPE_BOOL, 1, &(bool){true}},
     };
     rh_attrs *attrs;

@@ -55,6 +55,7 @@ def good_files():
     arrays = [
         BASE.astype(order + code) for code in ("f2", "f4", "f8", "i4", "i8", "u4") for order in "<>"
     ]
+    arrays += [(BASE - 5).astype("i1")]
     arrays += [BASE.astype("u1"), BASE % 3 == 0, np.asfortranarray(BASE.astype(">f4"))]
     arrays += [np.array(2.5), np.zeros((0, 3), "f4"), np.array([np.nan, -np.inf, 2**53 - 1])]
     for array in [*arrays, np.array([2**62 + 1, -(2**63)])]:

@@ -25,6 +25,8 @@ pub const RH_DTYPE_U32: rh_dtype = 7;
 pub const RH_DTYPE_U8: rh_dtype = 8;
 /// One byte. Any but 0 is uploaded as 1.
 pub const RH_DTYPE_BOOL: rh_dtype = 9;
+/// int8_t.
+pub const RH_DTYPE_I8: rh_dtype = 10;
 
 /// cbindgen:ignore
 const CODES: [(rh_dtype, DType); DType::ALL.len()] = [
@@ -37,6 +39,7 @@ const CODES: [(rh_dtype, DType); DType::ALL.len()] = [
     (RH_DTYPE_U32, DType::U32),
     (RH_DTYPE_U8, DType::U8),
     (RH_DTYPE_BOOL, DType::Bool),
+    (RH_DTYPE_I8, DType::I8),
 ];
 
 pub(crate) fn from_code(code: rh_dtype) -> Result<DType> {

@@ -49,6 +49,8 @@ impl Value {
             (Self::Float(value), DType::I32) => Self::Int((value as i32).into()),
             (Self::Float(value), DType::U32) => Self::Int((value as u32).into()),
             (Self::Float(value), DType::U8) => Self::Int((value as u8).into()),
+            (Self::Float(value), DType::I8) => Self::Int((value as i8).into()),
+            (Self::Int(value), DType::I8) => Self::Int((value as i8).into()),
             (Self::Int(value), DType::I32) => Self::Int((value as i32).into()),
             (Self::Int(value), DType::U32) => Self::Int((value as u32).into()),
             (Self::Int(value), DType::U8) => Self::Int((value as u8).into()),
@@ -74,6 +76,7 @@ impl Value {
             DType::F32 => Self::Float(f32::from_bits(bits as u32).into()),
             DType::F64 => Self::Float(f64::from_bits(bits)),
             DType::I32 => Self::Int((bits as i32).into()),
+            DType::I8 => Self::Int((bits as i8).into()),
             _ => Self::Int(bits as i64),
         }
     }

@@ -187,7 +187,9 @@ impl Bench {
         if entry.execution == Some(Execution::None) {
             return Err(Problem::Lacking("the backend only reports devices".into()));
         }
-        if let Some(dtype) = case.dtypes.iter().find(|dtype| !entry.dtypes.contains(dtype)) {
+        if let Some(dtype) =
+            case.dtypes.iter().find(|dtype| !entry.dtypes.contains(&dtype.stored()))
+        {
             return Err(Problem::Lacking(format!("the device has no {dtype}")));
         }
         let mut random = Random::new(suite.seed, &case.name);

@@ -58,9 +58,10 @@ impl Stored {
         match dtype {
             DType::Bool => Self::Bool,
             _ if dtype.is_float() => Self::Float(dtype),
-            _ => {
-                Self::Int { signed: matches!(dtype, DType::I32 | DType::I64), bytes: dtype.size() }
-            }
+            _ => Self::Int {
+                signed: matches!(dtype, DType::I8 | DType::I32 | DType::I64),
+                bytes: dtype.size(),
+            },
         }
     }
 
@@ -174,7 +175,8 @@ mod tests {
 
     #[test]
     fn each_dtype_takes_the_ends_of_its_range_and_nothing_beyond() {
-        let ends: [(DType, i128, i128); 4] = [
+        let ends: [(DType, i128, i128); 5] = [
+            (DType::I8, -128, 127),
             (U8, 0, 255),
             (U32, 0, u32::MAX.into()),
             (I32, i32::MIN.into(), i32::MAX.into()),

@@ -63,6 +63,7 @@ impl Number {
             (DType::I32, _) => i32::MIN.into()..f64::from(i32::MAX) + 1.0,
             (DType::U32, _) => 0.0..f64::from(u32::MAX) + 1.0,
             (DType::U8, _) => 0.0..256.0,
+            (DType::I8, _) => -128.0..128.0,
             (DType::Bool, _) => 0.0..2.0,
             _ => return true,
         };
@@ -97,6 +98,7 @@ impl Number {
             DType::I32 => u64::from(int.clamp(i32::MIN.into(), i32::MAX.into()) as u32),
             DType::U32 => int.clamp(0, u32::MAX.into()) as u64,
             DType::U8 => int.clamp(0, u8::MAX.into()) as u64,
+            DType::I8 => u64::from(int.clamp(i8::MIN.into(), i8::MAX.into()) as u8),
             DType::Bool => u64::from(float != 0.0),
             _ => int as u64,
         }

@@ -49,7 +49,7 @@ pub struct Mock {
 
 impl Mock {
     pub fn claiming(claims: fn(&OpSpec) -> bool) -> Self {
-        Self { dtypes: DType::ALL, claims }
+        Self { dtypes: DType::STORED, claims }
     }
 }
 

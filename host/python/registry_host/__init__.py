@@ -9,7 +9,7 @@
 import atexit as _atexit
 import os as _os
 
-from . import _native, _ops
+from . import _native, _numpy_names, _ops
 from ._arrays import DType
 from ._errors import (
     ArgumentError,
@@ -33,6 +33,7 @@ from ._explain import Explanation, Profile, Step
 from ._monitor import Monitor, Sampler
 from ._native import CustomKernel, Device, Graph, State, Tensor
 from ._native import __version__ as __version__
+from ._numpy_names import concatenate, einsum, stack
 from ._pool import DevicePool, Joined, Loss
 from ._records import (
     BackendEntry,
@@ -95,9 +96,13 @@ __all__ = [
     "UnavailableError",
     "UnknownOpError",
     "UnsupportedError",
+    "concatenate",
+    "einsum",
+    "stack",
 ]
 
 _ops.install()
+_numpy_names.install()
 _atexit.register(_native.exiting)
 if hasattr(_os, "register_at_fork"):
     _os.register_at_fork(after_in_child=_native.forked)

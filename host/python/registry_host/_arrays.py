@@ -12,7 +12,7 @@ from ._errors import DTypeError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-DType: TypeAlias = Literal["f32", "f16", "bf16", "f64", "i32", "i64", "u32", "u8", "bool"]
+DType: TypeAlias = Literal["f32", "f16", "bf16", "f64", "i32", "i64", "u32", "u8", "i8", "bool"]
 
 NUMPY_NAMES = {
     "f32": "float32",
@@ -23,10 +23,11 @@ NUMPY_NAMES = {
     "i64": "int64",
     "u32": "uint32",
     "u8": "uint8",
+    "i8": "int8",
     "bool": "bool",
 }
 OWN_NAMES = {theirs: ours for ours, theirs in NUMPY_NAMES.items()}
-INTEGERS = ("i32", "i64", "u32", "u8")
+INTEGERS = ("i32", "i64", "u32", "u8", "i8")
 # The least magnitude that rounds to infinity. `bf16` is rounded to `f32` first.
 OVERFLOWS = {
     "f16": 2**16 - 2**4,

@@ -1,4 +1,4 @@
-"""NumPy's indexing, in terms of `slice`, `reshape` and `gather`."""
+"""NumPy's indexing, in terms of `slice`, `reshape`, `nonzero` and `gather`."""
 
 import operator
 from collections.abc import Iterator
@@ -95,6 +95,8 @@ def _axes_taken(item: Any) -> int:
 
 def _true_positions(mask: Any, tensor: Tensor) -> Tensor:
     """The result's shape depends on the mask's values, so this waits for them."""
+    if isinstance(mask, Tensor) and mask.device == tensor.device and mask.size < 2**31:
+        return mask.flatten().nonzero()[0]
     import numpy as np
 
     positions = np.flatnonzero(np.asarray(mask))

@@ -142,7 +142,7 @@ fn scalar(
     let py = given.py();
     let plain = given.is_exact_instance_of::<PyFloat>() || given.is_instance_of::<PyInt>();
     if !plain && let Some(dtype) = given.getattr_opt("dtype")? {
-        // A NumPy scalar keeps its dtype, or gets the next one that tensors have.
+        // A NumPy scalar keeps its dtype, except that the rarer integer types become wider ones.
         let wider = match dtype.getattr("name")?.extract()? {
             "int8" | "int16" | "uint16" => Some(DType::I32),
             "uint64" => Some(DType::I64),

@@ -34,13 +34,6 @@ fn binary<'py>(op: &str, a: &Object<'py>, b: &Object<'py>) -> PyResult<Object<'p
     op::run(py, None, op, &[a.clone(), b.clone()], &Attrs::new())
 }
 
-fn only_bool(tensor: &Bound<'_, Tensor>) -> PyResult<()> {
-    match tensor.get().0.dtype() {
-        DType::Bool => Ok(()),
-        other => Err(PyTypeError::new_err(format!("`&`, `|` and `~` take bool, not {other}"))),
-    }
-}
-
 fn no_modulus(modulus: Option<&Object<'_>>) -> PyResult<()> {
     modulus.map_or(Ok(()), |_| Err(PyTypeError::new_err("pow: a Tensor takes no modulus")))
 }
@@ -105,6 +98,19 @@ impl Tensor {
     fn contiguous(&self, py: Python<'_>) -> PyResult<Self> {
         let tensor = self.host(py)?;
         py.detach(|| tensor.contiguous()).or_raise(py).map(Self::from)
+    }
+
+    /// The `i32` coordinates of the elements that aren't zero, as a tuple with a tensor for each axis.
+    /// It waits for their number.
+    fn nonzero<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let tensor = self.host(py)?;
+        waiting::for_tensor(py, tensor)?;
+        let rows = || {
+            let found = tensor.nonzero()?;
+            let row = |axis| found.slice(0, axis..axis + 1)?.reshape(&found.shape()[1..]);
+            (0..tensor.shape().len()).map(row).collect::<host::Result<Vec<_>>>()
+        };
+        PyTuple::new(py, py.detach(rows).or_raise(py)?.into_iter().map(Self::from))
     }
 
     /// The same values on `device`. They pass through host memory.
@@ -208,22 +214,63 @@ impl Tensor {
     }
 
     fn __invert__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
-        only_bool(this)?;
-        op::run(
-            this.py(),
-            None,
-            "map",
-            &[this.clone().into_any()],
-            &Attrs::new().with("expr", "!a"),
-        )
+        unary("bitwise_not", this)
     }
 
     fn __and__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
-        only_bool(this).and_then(|()| binary("mul", this, other))
+        binary("bitwise_and", this, other)
+    }
+
+    fn __rand__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("bitwise_and", other, this)
     }
 
     fn __or__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
-        only_bool(this).and_then(|()| binary("add", this, other))
+        binary("bitwise_or", this, other)
+    }
+
+    fn __ror__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("bitwise_or", other, this)
+    }
+
+    fn __xor__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("bitwise_xor", this, other)
+    }
+
+    fn __rxor__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("bitwise_xor", other, this)
+    }
+
+    fn __lshift__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("left_shift", this, other)
+    }
+
+    fn __rlshift__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("left_shift", other, this)
+    }
+
+    fn __rshift__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("right_shift", this, other)
+    }
+
+    fn __rrshift__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("right_shift", other, this)
+    }
+
+    fn __floordiv__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("floor_divide", this, other)
+    }
+
+    fn __rfloordiv__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("floor_divide", other, this)
+    }
+
+    fn __mod__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("remainder", this, other)
+    }
+
+    fn __rmod__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        binary("remainder", other, this)
     }
 
     fn __add__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> PyResult<Object<'py>> {

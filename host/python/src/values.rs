@@ -6,7 +6,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString, PyType};
-use registry_host::{AttrValue, DType, Operand};
+use registry_host::{AttrValue, DType, Op, Operand};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -83,12 +83,22 @@ pub fn dtype(value: &Bound<'_, PyAny>) -> PyResult<DType> {
 pub fn attribute(op: &str, name: &str, value: &Bound<'_, PyAny>) -> PyResult<AttrValue> {
     if let Ok(tensor) = value.cast::<Tensor>() {
         return Ok(tensor.get().host(value.py())?.into());
-    } else if matches!((op, name), ("cast", "to") | ("full", "dtype")) {
+    } else if matches!(name, "to" | "dtype") && Op::find(op).is_some() {
         return Ok(dtype(value)?.into());
     } else if let Ok(text) = value.cast::<PyString>() {
         return Ok(text.to_str()?.into());
     } else if let Some(number) = Number::of(value)? {
         return Ok(number.into());
+    } else if matches!((op, name), ("resize", "scales" | "roi"))
+        && let Ok(numbers) = value.extract::<Vec<f64>>()
+    {
+        return Ok(numbers
+            .iter()
+            .map(f64::to_string)
+            .collect::<Vec<_>>()
+            .join(",")
+            .as_str()
+            .into());
     }
     value.extract::<Vec<i64>>().map(Into::into).map_err(|_| {
         let kinds = "a number, a sequence of integers, text or a 0-d tensor";

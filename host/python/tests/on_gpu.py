@@ -197,7 +197,7 @@ def a_ptx_scalar_takes_the_declared_type() -> None:
 
 @check
 def every_dtype_crosses_both_ways() -> None:
-    names = "float32 float16 bfloat16 float64 int32 int64 uint8 bool".split()
+    names = "float32 float16 bfloat16 float64 int32 int64 uint8 int8 bool".split()
     for dtype in (getattr(torch, name) for name in names):
         x = (torch.arange(15, device="cuda") % 7).reshape(3, 5).to(dtype)
         back = torch.from_dlpack(device.from_dlpack(x, copy=False).T.contiguous())

@@ -22,11 +22,15 @@ class OpMethods:
 
 # The table has no types, so they go by an attribute's name, or by the op's and the attribute's.
 TYPES = {
-    "bool": "keepdims transpose_a transpose_b tf32 causal",
-    "int": "axis groups kv_len offset length ignore_index block_size adamw_step.step",
-    "float": "alpha min max eps theta scale value lr beta1 beta2 weight_decay",
-    "int | Sequence[int]": "axes shape perm before after start stop step stride padding dilation",
-    "str": "approximate expr layout reduction",
+    "bool": "keepdims transpose_a transpose_b tf32 causal exclusive reverse descending largest "
+    "ceil_mode count_padding exclude_outside antialias",
+    "int": "axis groups kv_len offset length ignore_index block_size adamw_step.step k",
+    "float": "alpha min max eps theta scale value lr beta1 beta2 weight_decay ddof cubic_a "
+    "extrapolation_value",
+    "int | Sequence[int]": "axes shape perm before after start stop step stride padding dilation "
+    "window output_padding",
+    "Sequence[float]": "scales roi",
+    "str": "approximate expr layout reduction equation mode coordinates rounding",
     "DTypeLike": "to",
 }
 TYPE_OF = {name: kind for kind, names in TYPES.items() for name in names.split()}

@@ -60,6 +60,10 @@ def loss(logits: Array) -> Any:
 
 
 WINDOWS = np.lib.stride_tricks.sliding_window_view(X, (2, 3))
+UNIT = np.tanh(X) * 0.9
+INTS = (X * 40).astype("i4")
+COUNTS = np.arange(6, dtype="i4")
+ORDER = np.argsort(-X)[:, :2].astype("i4")
 FUTURE = np.triu(np.full((4, 4), -np.inf), 1)
 Case = tuple[tuple[Any, ...], dict[str, Any], Any]
 # The arguments, the keyword arguments and the answer. Arrays are uploaded.
@@ -112,6 +116,47 @@ CASES: dict[str, Case] = {
     "update_slice": ((X, Y[:1]), {"axes": 0, "start": 3}, np.vstack([X[:3], Y[:1]])),
     "gather": ((X, LABELS, 1), {}, X[:, LABELS]),
     "scatter_add": ((W, LABELS, B[:4]), {}, W + B[:4] @ ONE_HOT),
+    **{
+        name: ((X,), {}, getattr(np, name)(X))
+        for name in "floor ceil round trunc sign expm1 sinh cosh isnan isinf prod sort".split()
+    },
+    **{name: ((UNIT,), {}, getattr(np, name)(UNIT)) for name in ("log1p", "tan")},
+    **{
+        f"a{name}": ((UNIT,), {}, getattr(np, f"arc{name}")(UNIT))
+        for name in "sin cos tan sinh tanh".split()
+    },
+    "acosh": ((POSITIVE + 1,), {}, np.arccosh(POSITIVE + 1)),
+    **{
+        name: ((X, W), {}, getattr(np, name)(X, W))
+        for name in ("floor_divide", "remainder", "fmod")
+    },
+    **{
+        name: ((INTS, COUNTS), {}, getattr(np, name)(INTS, COUNTS))
+        for name in "bitwise_and bitwise_or bitwise_xor left_shift right_shift".split()
+    },
+    "bitwise_not": ((INTS,), {}, ~INTS),
+    "bitcast": ((INTS.astype("i1"), np.uint8), {}, INTS.astype("i1").view("u1")),
+    "var": ((X, 1), {"ddof": 1}, X.var(1, ddof=1)),
+    "argmin": ((X,), {}, X.argmin()),
+    "cumsum": ((X, 0), {"reverse": True}, X[::-1].cumsum(0)[::-1]),
+    "argsort": ((X, 0), {}, X.argsort(0)),
+    "topk": ((X, 2), {}, (-np.sort(-X)[:, :2], ORDER)),
+    "take_along_axis": ((X, ORDER, 1), {}, np.take_along_axis(X, ORDER, 1)),
+    "scatter": ((W, LABELS, B[:4]), {}, [B[1], W[1], B[3], W[3], W[4], B[0]]),
+    "einsum": ((X, Y), {"equation": "ij,kj->ki"}, Y @ X.T),
+    "conv": (
+        (W[None, None], B[None, None, :3]),
+        {"before": 2},
+        [[np.correlate(W, B[:3], "full")[:6]]],
+    ),
+    "conv_transpose": ((W[None, None], B[None, None, :3]), {}, [[np.convolve(W, B[:3])]]),
+    "max_pool": ((X[None, None], (2, 3)), {}, [[WINDOWS.max((2, 3))]]),
+    "avg_pool": ((X[None, None], (2, 3), 2), {}, [[WINDOWS.mean((2, 3))[::2, ::2]]]),
+    "resize": (
+        (W, 10, "linear", "asymmetric"),
+        {"scales": [1.75]},
+        np.interp(np.arange(10) / 1.75, np.arange(6), W),
+    ),
     "silu_backward": ((G, X), {}, gradient(lambda x: x * sigmoid(x), X)),
     "softmax_backward": ((G, softmax(X)), {}, gradient(softmax, X)),
     "rms_norm_backward": (
@@ -162,7 +207,7 @@ def test_eigh(device: rh.Device) -> None:
     np.testing.assert_allclose((vectors * values).numpy(), matrix @ vectors.numpy(), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", "add sub mul truediv pow eq ne lt le gt ge".split())
+@pytest.mark.parametrize("name", "add sub mul truediv floordiv mod pow eq ne lt le gt ge".split())
 def test_operators_take_numbers_on_either_side(device: rh.Device, name: str) -> None:
     apply = getattr(operator, name)
     for a, b in (POSITIVE, W), (POSITIVE, 2), (1.5, POSITIVE), (np.float32(3), POSITIVE):
@@ -172,7 +217,7 @@ def test_operators_take_numbers_on_either_side(device: rh.Device, name: str) -> 
 def test_numpys_reductions_reach_the_methods(cpu: rh.Device) -> None:
     values = np.arange(6, dtype="f8").reshape(2, 3)
     x: Any = cpu.upload(values)
-    for reduce in np.sum, np.mean, np.max, np.min:
+    for reduce in np.sum, np.prod, np.mean, np.max, np.min, np.argmin, np.cumsum, np.any, np.all:
         for axis in None, 0, -1:
             assert reduce(x, axis=axis).tolist() == reduce(values, axis=axis).tolist()
 
@@ -241,6 +286,72 @@ def test_numpys_spellings_work(device: rh.Device) -> None:
     agrees(device.full(2, -(10**30)) / 1e30, [-1, -1])
 
 
+@pytest.mark.parametrize("name", "and_ or_ xor lshift rshift floordiv mod".split())
+def test_integer_operators_are_numpys(device: rh.Device, name: str) -> None:
+    apply, values, counts = getattr(operator, name), INTS.astype("i1"), COUNTS.astype("i1") + 1
+    for a, b in (values, counts), (values, 3), (-7, counts):
+        got = apply(uploaded(device, a), uploaded(device, b))
+        np.testing.assert_array_equal(got.numpy(), apply(a, b), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("split", (2,)),
+        ("split", ([1, -2, 9], 2)),
+        ("expand_dims", ((0, -1),)),
+        ("squeeze", ()),
+        ("squeeze", (-2,)),
+        ("swapaxes", (0, -1)),
+        ("flip", ()),
+        ("flip", (2,)),
+        ("std", (0,)),
+        ("any", (0,)),
+        ("all", (-1,)),
+        ("nonzero", ()),
+    ],
+)
+def test_numpys_names(device: rh.Device, name: str, arguments: tuple[Any, ...]) -> None:
+    values = np.maximum(X, 0)[:, None]
+    got = getattr(uploaded(device, values), name)(*arguments)
+    expected = getattr(np, name)(values, *arguments)
+    several = isinstance(expected, list | tuple)
+    for pair in zip(got, expected, strict=True) if several else [(got, expected)]:
+        agrees(*pair)
+
+
+def test_numpys_functions(device: rh.Device) -> None:
+    x, y = uploaded(device, X), uploaded(device, Y)
+    agrees(rh.stack([x, y], -1), np.stack([X, Y], -1))
+    agrees(x.stack([y, x], axis=1), np.stack([X, Y, X], 1))
+    agrees(rh.concatenate([x, y], 1), np.hstack([X, Y]))
+    agrees(rh.einsum("ij,ij", x, y), (X * Y).sum())
+    agrees(x.T.flatten().astype(np.int8), X.T.flatten().astype("i1"))
+    agrees(x.pad(2, 7, mode="reflect"), np.pad(X, (2, 7), "reflect"))
+    agrees(device.ones((2, 3)), np.ones((2, 3)))
+    assert (x[:0].any().item(), x[:0].all().item()) == (False, True)
+    assert (device.arange(4).dtype, device.arange(4).tolist()) == ("i32", [0, 1, 2, 3])
+    assert device.arange(1, 0, -0.25).tolist() == [1, 0.75, 0.5, 0.25]
+
+
+def test_random_numbers_follow_their_distributions(device: rh.Device, cpu: rh.Device) -> None:
+    count = 40_000
+    uniform = device.random_uniform(count, seed=5).numpy()
+    assert uniform.tolist() == cpu.random_uniform(count, seed=cpu.upload(5)).tolist()
+    normal = device.random_normal(count, seed=6).numpy()
+    for quantiles in uniform, (1 + erf(normal / math.sqrt(2))) / 2:
+        # The Kolmogorov-Smirnov bound at a level of 0.001.
+        assert abs(np.sort(quantiles) - np.arange(count) / count).max() < 1.95 / math.sqrt(count)
+
+
+def test_i8_works_in_a_graph_and_through_dlpack(device: rh.Device) -> None:
+    values = np.array([-128, -3, 0, 127], "i1")
+    x = device.from_dlpack(values)
+    graph = rh.Graph(lambda x: (x.sort(descending=True) * 2 - x.min()).maximum(-100))
+    expected = np.maximum(values[::-1] * 2 - values.min(), -100)
+    np.testing.assert_array_equal(np.from_dlpack(graph(x)), expected, strict=True)
+
+
 def test_tensors_iterate_and_convert(cpu: rh.Device) -> None:
     x = cpu.upload([[1, 2], [3, 4]])
     assert [row.tolist() for row in x] == [[1, 2], [3, 4]]
@@ -271,10 +382,25 @@ BAD_CALLS: list[tuple[Callable[[Any], object], type[Exception], str]] = [
     (lambda x: x + X, TypeError, "`upload` the data first"),
     (lambda x: X == x, TypeError, "`upload` the data first"),
     (lambda x: x + "1", TypeError, "unsupported operand"),
-    (lambda x: x & x, TypeError, "take bool"),
+    (lambda x: x & x, rh.DTypeError, "it takes integers or bool, not f32"),
+    (lambda x: x.split(3), rh.ShapeError, "4 elements don't make 3 equal parts"),
+    (lambda x: x.squeeze(0), rh.ShapeError, "length 1"),
+    (lambda x: x.flip((0, -2)), rh.ShapeError, "distinct axes"),
+    (lambda x: rh.stack([x, x.T]), rh.ShapeError, "one shape"),
+    (lambda x: rh.stack([]), TypeError, "one Tensor or more"),
+    (lambda x: x.topk(7), rh.ShapeError, "fewer than 7"),
+    (lambda x: x.bitcast("f16"), rh.DTypeError, "don't make a f16"),
+    (lambda x: rh.einsum("ij,jk", x, x), rh.ShapeError, "differs in length"),
+    (lambda x: rh.einsum("ij->ik", x), rh.ArgumentError, "no input has"),
+    (lambda x: x[None].max_pool(7), rh.ShapeError, "doesn't fit"),
+    (lambda x: x.resize((4, 2**40)), rh.ShapeError, "weights"),
+    (lambda x: x[:0].pad(1, mode="edge"), rh.ShapeError, "has none"),
+    (lambda x: x.device.arange(0, 5, 0), rh.ArgumentError, "`step`"),
+    (lambda x: x.device.arange(129, dtype="i8"), rh.ArgumentError, "128 is not a value"),
+    (lambda x: x.device.random_normal(2, "i32", seed=1), rh.DTypeError, "floats"),
     (lambda x: x + x.cast("f16"), rh.DTypeError, "`cast`"),
     (lambda x: x.cast("i32") * 0.5, rh.ArgumentError, "a value of i32"),
-    (lambda x: x.cast("i8"), rh.DTypeError, "is not one of"),
+    (lambda x: x.cast("i16"), rh.DTypeError, "is not one of"),
     (lambda x: x + rh.open("cpu").zeros(6), rh.ArgumentError, "another opening"),
     (lambda x: x.device.run("rleu", x), rh.UnknownOpError, "did you mean `relu`"),
     (lambda x: rh.Tensor.add(1, 2), TypeError, "must be a Tensor"),  # type: ignore[arg-type]

@@ -268,6 +268,13 @@ impl Request for CustomKernel {
         if launched && self.outputs.is_empty() {
             return Err(Error::argument(&self.name, "it has no output"));
         }
+        // A backend that reads its own types off the op spec would take `i8` for `u8`.
+        if !launched && inputs.clone().any(|input| input.dtype == DType::I8) {
+            return Err(Error::dtype(
+                &self.name,
+                "it can't take i8: `cast` it, or `bitcast` it to u8",
+            ));
+        }
         let Arguments { bits: scalars, sizes } =
             self.arguments(operands.len()).map_err(|error| device.error(error))?;
         let attrs = if launched { self.launch_attrs(device, sizes)? } else { self.attrs.clone() };

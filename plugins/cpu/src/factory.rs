@@ -43,7 +43,7 @@ impl BackendFactory for CpuFactory {
         entry.mem_kind = Some(MemKind::Unified);
         entry.compute_class = Some(simd_level().into());
         entry.caps = vec![caps::NATIVE.into()];
-        entry.dtypes = DType::ALL.to_vec();
+        entry.dtypes = DType::STORED.to_vec();
         entry.source = Some(Source::new("built-in", ""));
         entry.details.insert("architecture".into(), std::env::consts::ARCH.into());
         entry.details.insert("threads".into(), available_threads().into());

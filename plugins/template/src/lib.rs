@@ -36,7 +36,7 @@ impl BackendFactory for Backend {
     /// Load your driver here. If it is missing or broken, return a `Reason` with a remedy.
     fn discover(&self, _driver: &Driver) -> Result<Vec<BackendEntry>, Reason> {
         let mut entry = BackendEntry::ready(0, "Scalar interpreter", DeviceType::Other);
-        entry.dtypes = DType::ALL.to_vec();
+        entry.dtypes = DType::STORED.to_vec();
         entry.own_ops = vec![cumsum::name()];
         entry.mem_kind = Some(MemKind::Unified);
         entry.source = Some(Source::new("built-in", KIND));

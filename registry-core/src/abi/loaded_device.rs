@@ -186,7 +186,7 @@ impl DeviceHandle {
         let _hold = self.hold_forks();
         // SAFETY: see the module's rule.
         let this = outcome::<_, DeviceError>(unsafe {
-            (self.0.table.alloc)(self.this()?, dtype.name().into(), len)
+            (self.0.table.alloc)(self.this()?, dtype.stored().name().into(), len)
         })?;
         Ok(Buffer { this: Shared(this), device: self.clone(), dtype, len })
     }
@@ -308,7 +308,7 @@ impl DeviceHandle {
         let import = self.native()?.import;
         // SAFETY: see the module's rule; the caller vouches for the memory.
         let this = outcome::<_, DeviceError>(unsafe {
-            import(self.this()?, address, dtype.name().into(), len, release)
+            import(self.this()?, address, dtype.stored().name().into(), len, release)
         })?;
         Ok(Buffer { this: Shared(this), device: self.clone(), dtype, len })
     }

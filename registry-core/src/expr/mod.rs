@@ -199,7 +199,7 @@ impl Node {
         match self {
             Self::Input(index) => inputs.get(index).copied(),
             Self::Const(dtype, _) | Self::Scalar(dtype, _) => Some(dtype),
-            Self::Index(dtype, _) => (dtype.is_int() && dtype != DType::U8).then_some(dtype),
+            Self::Index(dtype, _) => (dtype.is_int() && dtype == dtype.widened()).then_some(dtype),
             Self::Unary(op, a) => of(a).filter(|&dtype| op.accepts(dtype)),
             Self::Binary(op, a, b) => shared(a, b)
                 .filter(|&dtype| op.accepts(dtype))

@@ -26,7 +26,11 @@ fn float_bits(dtype: DType, value: f64) -> u64 {
 
 /// Exact for every integer type and `bool`.
 fn int(dtype: DType, bits: u64) -> i64 {
-    if dtype == DType::I32 { (bits as i32).into() } else { bits as i64 }
+    match dtype {
+        DType::I8 => (bits as i8).into(),
+        DType::I32 => (bits as i32).into(),
+        _ => bits as i64,
+    }
 }
 
 fn int_bits(dtype: DType, value: i64) -> u64 {
@@ -144,6 +148,7 @@ pub fn cast(from: DType, to: DType, bits: u64) -> u64 {
         return match to {
             DType::Bool => (value != 0.0).into(),
             DType::U8 => (value as u8).into(),
+            DType::I8 => int_bits(to, (value as i8).into()),
             DType::U32 => (value as u32).into(),
             DType::I32 => int_bits(to, (value as i32).into()),
             DType::I64 => int_bits(to, value as i64),
@@ -223,6 +228,8 @@ mod tests {
         assert_eq!(cast(F32, I32, single(f32::NAN)), 0);
         assert_eq!(cast(F32, Bool, single(f32::NAN)), 1);
         assert_eq!(cast(I32, U8, 300), 44);
+        assert_eq!(cast(F32, DType::I8, single(-300.0)), 0x80);
+        assert_eq!(cast(DType::I8, I32, 0xff), MINUS_ONE);
         assert_eq!(cast(I32, I64, MINUS_ONE), u64::MAX);
         assert_eq!(cast(F64, F16, 65520f64.to_bits()), 0x7c00);
         assert_eq!(cast(Bool, BF16, 1), 0x3f80);

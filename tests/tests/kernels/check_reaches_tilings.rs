@@ -53,7 +53,7 @@ impl registry_core::Device for Listener {
 /// The products of the default set that are meant for matrix units, on a GPU of this size.
 fn products(multiprocessors: u32) -> Vec<OpSpec> {
     let mut entry = BackendEntry::ready(0, "Listener", DeviceType::DiscreteGpu);
-    (entry.dtypes, entry.execution) = (DType::ALL.into(), Some(Execution::Partial));
+    (entry.dtypes, entry.execution) = (DType::STORED.into(), Some(Execution::Partial));
     entry.details.insert("multiprocessors".into(), multiprocessors.into());
     let offered = Arc::default();
     let handle = DeviceHandle::new(Listener(Arc::clone(&offered)));

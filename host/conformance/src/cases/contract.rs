@@ -24,7 +24,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 type Body = fn(&mut Trial<'_>) -> Outcome;
 
 pub fn add(set: &mut Set) {
-    for &dtype in DType::ALL {
+    for &dtype in DType::STORED {
         let name = format!("contract/ranged-transfers/{dtype}");
         set.add(
             Case::new(name, &[dtype], move |trial| ranged_transfers(trial, dtype))

@@ -25,13 +25,13 @@ mod rows;
 mod training;
 mod waiting;
 
-use registry_core::DType::{self, BF16, F16, F32, F64, I32, I64, U8, U32};
+use registry_core::DType::{self, BF16, F16, F32, F64, I8, I32, I64, U8, U32};
 
 use super::case::Case;
 
 const FLOATS: &[DType] = &[F32, F16, BF16, F64];
-const NUMBERS: &[DType] = &[F32, F16, BF16, F64, I32, I64, U32, U8];
-const INTEGERS: &[DType] = &[I32, I64, U32, U8];
+const NUMBERS: &[DType] = &[F32, F16, BF16, F64, I32, I64, U32, U8, I8];
+const INTEGERS: &[DType] = &[I32, I64, U32, U8, I8];
 /// The types that reductions and `update` add in.
 const WIDE: &[DType] = &[F32, F64, I32, I64, U32];
 const INDICES: &[DType] = &[I32, U32, I64];

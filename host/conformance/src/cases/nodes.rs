@@ -100,7 +100,7 @@ fn add_node(set: &mut Set, map: Map, label: impl std::fmt::Display) {
 }
 
 pub fn add(set: &mut Set) {
-    for &dtype in DType::ALL {
+    for &dtype in DType::STORED {
         let (a, b) = (extremes(dtype, 0), extremes(dtype, 1));
         for function in UNARY.into_iter().filter(|function| function.accepts(dtype)) {
             add_node(set, Map::new(vec![a.clone()], &[Node::Unary(function, 0)]), dtype);
@@ -115,7 +115,7 @@ pub fn add(set: &mut Set) {
         let choice = vec![input(Bool, &a.shape), a.clone(), b];
         add_node(set, Map::new(choice, &[Node::Select(0, 1, 2)]), dtype);
         // The `cast` op covers every pair.
-        for to in set.either(&[if dtype == F32 { BF16 } else { F32 }], DType::ALL) {
+        for to in set.either(&[if dtype == F32 { BF16 } else { F32 }], DType::STORED) {
             add_node(
                 set,
                 Map::new(vec![a.clone()], &[Node::Cast(to, 0)]),

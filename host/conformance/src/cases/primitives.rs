@@ -139,7 +139,7 @@ fn expr(inputs: usize, nodes: &[Node]) -> Expr {
 }
 
 fn maps(set: &mut Set) {
-    for dtype in set.either(&[F32, F16, U8, Bool], DType::ALL) {
+    for dtype in set.either(&[F32, F16, U8, Bool], DType::STORED) {
         let inputs = vec![input(Bool, &[1027]), input(dtype, &[1027]), input(dtype, &[1027])];
         let select = || {
             form(Primitive::Map { expr: expr(3, &[Node::Select(0, 1, 2)]) }, inputs.clone(), dtype)
@@ -258,7 +258,7 @@ fn updates(set: &mut Set) {
         )
     };
     for (mode, name, dtypes) in
-        [(UpdateMode::Set, "set", DType::ALL), (UpdateMode::Add, "add", WIDE)]
+        [(UpdateMode::Set, "set", DType::STORED), (UpdateMode::Add, "add", WIDE)]
     {
         for &dtype in dtypes {
             region(mode, input(dtype, &[3, 5]), vec![]).add(set, format!("{name}-region"));

@@ -27,6 +27,7 @@ fn relaned(
 
 pub fn cumsum(x: &Array, settings: &Settings) -> Expected {
     let dtype = total_dtype(x.dtype);
+    let x = if settings.ints("axis").is_some() { x } else { &x.reshaped(&[x.items.len()]) };
     relaned(x, settings, dtype, None, |lane| {
         let mut order: Vec<usize> = (0..lane.len()).collect();
         if settings.flag("reverse") {

@@ -50,6 +50,7 @@ pub fn combine(reducer: Reducer, dtype: DType, lane: &[Value]) -> Estimate {
 pub fn total_dtype(dtype: DType) -> DType {
     match dtype {
         DType::U8 | DType::Bool => DType::U32,
+        DType::I8 => DType::I32,
         _ => dtype,
     }
 }

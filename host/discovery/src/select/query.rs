@@ -101,7 +101,9 @@ impl Query {
             return Err(unmet("execution: full", format!("{id} doesn't run every op"))
                 .remedy(format!("Ask for {id} by name.")));
         }
-        if let Some(dtype) = self.dtypes.iter().find(|dtype| !entry.dtypes.contains(dtype)) {
+        if let Some(dtype) =
+            self.dtypes.iter().find(|dtype| !entry.dtypes.contains(&dtype.stored()))
+        {
             return Err(unmet(dtype.name(), format!("{id} has no {dtype}"))
                 .remedy("Choose another device, or cast the data (--cast on the command line)."));
         }

@@ -21,7 +21,7 @@ const SEARCH: Op = Op {
 pub(super) const OPS: &[Op] = &[
     Op {
         name: "sum",
-        summary: "The sum along `axes`. That of `u8` or `bool` is `u32`; other integers wrap.",
+        summary: "The sum along `axes`. That of `u8` or `bool` is `u32`, and that of `i8` is `i32`; other integers wrap.",
         shape: total_shape,
         decompose: |call| reduce(call, Reducer::Sum),
         ..BASE
@@ -173,8 +173,8 @@ fn search_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
     reduced(signature, DType::I32, &axes)
 }
 
-/// The input and the axis to search. Without `axis`, the input is flattened.
-fn searched(call: &Call<'_>) -> Result<(Val, usize)> {
+/// The input and the axis to work along. Without `axis`, the input is flattened.
+pub(super) fn along_axis(call: &Call<'_>) -> Result<(Val, usize)> {
     let [x] = call.first();
     match call.signature.attr("axis") {
         Some(_) => Ok((x.clone(), call.signature.axis(x.rank())?)),
@@ -183,7 +183,7 @@ fn searched(call: &Call<'_>) -> Result<(Val, usize)> {
 }
 
 fn search_form(call: &Call<'_>) -> Result<Offer> {
-    let (rows, axis) = searched(call)?;
+    let (rows, axis) = along_axis(call)?;
     let mut shape = Shape::from_slice(rows.shape());
     shape.remove(axis);
     let attrs = vec![("axis", Attr::Int(axis as i64))];
@@ -191,7 +191,7 @@ fn search_form(call: &Call<'_>) -> Result<Offer> {
 }
 
 fn search(call: &Call<'_>, reducer: Reducer) -> Result<Vec<Val>> {
-    let (rows, axis) = searched(call)?;
+    let (rows, axis) = along_axis(call)?;
     let value = ordered(call.load(&rows));
     let best = call.reduce(reducer, value.dtype, rows.shape(), &[axis], value)?;
     // With a NaN in the row the best is NaN, which nothing equals.

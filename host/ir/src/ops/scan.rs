@@ -2,17 +2,18 @@
 
 use registry_core::{DType, Reducer};
 
-use super::reduction::total_dtype;
+use super::reduction::{along_axis, total_dtype};
 use super::{Attribute, Call, Op, Signature, Types};
 use crate::program::{Builder, Val};
 use crate::{Result, Type};
 
 pub(super) const OPS: &[Op] = &[Op {
     name: "cumsum",
-    summary: "The running sum along `axis`, in the dtype that `sum` gives. With `exclusive` each element \
-              is left out of its own sum, and with `reverse` the sums run from the end.",
+    summary: "The running sum along `axis`, or without it of the flattened tensor, in the dtype that `sum` \
+              gives. With `exclusive` each element is left out of its own sum, and with `reverse` the \
+              sums run from the end.",
     attributes: &[
-        Attribute::new("axis", "-1"),
+        Attribute::bare("axis"),
         Attribute::new("exclusive", "false"),
         Attribute::new("reverse", "false"),
     ],
@@ -27,17 +28,20 @@ const BLOCK: usize = 16;
 
 fn shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
     let x = signature.inputs[0];
-    signature.axis(x.rank())?;
     signature.flag("exclusive")?;
     signature.flag("reverse")?;
+    if !signature.has("axis") {
+        return Ok(vec![Type::new(total_dtype(x.dtype), &[x.len()])]);
+    }
+    signature.axis(x.rank())?;
     Ok(vec![Type::new(total_dtype(x.dtype), &x.shape)])
 }
 
 fn cumsum(call: &Call<'_>) -> Result<Vec<Val>> {
-    let ([x], dtype) = (call.first(), call.outputs[0].dtype);
-    let (axis, reverse) = (call.signature.axis(x.rank())?, call.signature.flag("reverse")?);
+    let ((x, axis), dtype) = (along_axis(call)?, call.outputs[0].dtype);
+    let reverse = call.signature.flag("reverse")?;
     let directed = |val: Val| if reverse { val.reversed(1) } else { val };
-    let lanes = directed(call.around(x, axis)?);
+    let lanes = directed(call.around(&x, axis)?);
     let sums = scan(call, &lanes, dtype, call.signature.flag("exclusive")?)?;
     Ok(vec![call.reshape(&call.packed(&directed(sums))?, call.shape())?])
 }

@@ -78,7 +78,7 @@ impl<'a> Builder<'a> {
     }
 
     fn fresh(&self, dtype: DType, shape: &[usize]) -> Result<Val> {
-        if !self.backend.has(dtype) {
+        if !self.backend.has(dtype.stored()) {
             return Err(Error::MissingDType(dtype));
         }
         self.count(shape)?;
@@ -297,6 +297,11 @@ impl<'a> Builder<'a> {
     pub fn offer(&self, name: &str, offer: Offer) -> Result<Option<Vec<Val>>> {
         let Offer { inputs, attrs, outputs } = offer;
         if inputs.iter().any(Val::is_empty) || outputs.iter().any(Type::is_empty) {
+            return Ok(None);
+        }
+        // A backend would take `i8` for the `u8` that stores it.
+        let dtypes = inputs.iter().map(|input| input.dtype);
+        if dtypes.chain(outputs.iter().map(|output| output.dtype)).any(|it| it != it.stored()) {
             return Ok(None);
         }
         let attrs = attrs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();

@@ -132,7 +132,7 @@ impl Step {
     /// The step as a backend runs it, given the buffer that holds each value.
     fn spec(&self, buffer: impl Fn(ValueId) -> Slot) -> OpSpec {
         let inputs = self.inputs.iter().map(|input| {
-            let mut spec = OperandSpec::contiguous(input.dtype, input.shape());
+            let mut spec = OperandSpec::contiguous(input.dtype.stored(), input.shape());
             // Each layout has one spelling, so that equal views share a kernel.
             if !input.layout.is_contiguous() {
                 spec.strides.copy_from_slice(&input.layout.strides);
@@ -142,7 +142,7 @@ impl Step {
         });
         let outputs = self.outputs.iter().map(|output| {
             let buffer = buffer(output.value);
-            let mut spec = OperandSpec::contiguous(buffer.dtype, &output.shape);
+            let mut spec = OperandSpec::contiguous(buffer.dtype.stored(), &output.shape);
             (spec.in_place, spec.buffer_len) = (output.in_place, buffer.len);
             spec
         });

@@ -1,5 +1,7 @@
 //! Scalar expressions written with ordinary operators, which is how decompositions say what to
 //! compute for each element.
+//!
+//! No backend knows `i8`. A term of that dtype is a node of `u8`, and its casts restore the sign.
 
 use std::cell::RefCell;
 use std::ops;
@@ -51,14 +53,14 @@ impl Terms {
 
     /// A number that is part of the kernel.
     pub fn constant(&self, dtype: DType, value: impl Into<Number>) -> Term<'_> {
-        self.push(dtype, Node::Const(dtype, value.into().bits(dtype)))
+        self.push(dtype, Node::Const(dtype.stored(), value.into().bits(dtype)))
     }
 
     /// A number that is passed at launch, so that other values share the kernel.
     pub fn scalar(&self, dtype: DType, value: impl Into<Number>) -> Term<'_> {
         let position = self.0.borrow().scalars.len();
         self.0.borrow_mut().scalars.push(value.into().bits(dtype));
-        self.push(dtype, Node::Scalar(dtype, position))
+        self.push(dtype, Node::Scalar(dtype.stored(), position))
     }
 
     /// The element's index along `axis` of the shape that the term is evaluated over.
@@ -143,11 +145,21 @@ impl<'a> Term<'a> {
     }
 
     pub fn cast(self, to: DType) -> Self {
-        if to == self.dtype { self } else { self.terms.push(to, Node::Cast(to, self.id)) }
+        match (self.dtype, to) {
+            (from, _) if from.stored() == to.stored() => Self { dtype: to, ..self },
+            (DType::I8, _) => ((self.cast(DType::U8).cast(DType::I32) ^ 128.0) - 128.0).cast(to),
+            (from, DType::I8) if from.is_float() => {
+                self.cast(from.widened()).cast(DType::I32).max(-128.0).min(127.0).cast(to)
+            }
+            _ => self.terms.push(to, Node::Cast(to.stored(), self.id)),
+        }
     }
 
     /// The same bits as another type of the same size.
     pub fn bitcast(self, to: DType) -> Self {
+        if self.dtype.stored() == to.stored() {
+            return Self { dtype: to, ..self };
+        }
         self.terms.push(to, Node::Bitcast(to, self.id))
     }
 

@@ -23,7 +23,8 @@ const IS_COPIED: u64 = 2;
 /// More axes than any library has.
 const MOST_AXES: usize = 64;
 /// Each dtype's `DLDataTypeCode`.
-const CODES: [(DType, u8); 9] = [
+const CODES: [(DType, u8); DType::ALL.len()] = [
+    (DType::I8, 0),
     (DType::I32, 0),
     (DType::I64, 0),
     (DType::U8, 1),

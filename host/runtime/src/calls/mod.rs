@@ -1,6 +1,7 @@
 //! Calling ops by name.
 
 mod methods;
+mod nonzero;
 mod operand;
 
 use std::fmt;

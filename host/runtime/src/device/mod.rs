@@ -185,7 +185,7 @@ impl Device {
 
     #[doc(hidden)]
     pub fn require(&self, dtype: DType) -> Result<()> {
-        if self.entry().dtypes.contains(&dtype) {
+        if self.entry().dtypes.contains(&dtype.stored()) {
             return Ok(());
         }
         Err(Error::MissingDType { device: self.id().to_owned(), dtype })

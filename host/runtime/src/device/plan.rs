@@ -151,6 +151,7 @@ impl Plan {
     fn graph_spec(&self) -> GraphSpec {
         let (schedule, mut graph) = (&self.executable.schedule, GraphSpec::default());
         graph.slots = schedule.buffers(&self.scratch);
+        graph.slots.iter_mut().for_each(|slot| slot.dtype = slot.dtype.stored());
         let (mut read, mut written) =
             (vec![false; graph.slots.len()], vec![false; graph.slots.len()]);
         for step in &self.steps {

@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use registry_core::DType;
 
 /// A Rust type with a [`DType`]: `f32`, `f64`, [`f16`](struct@f16), [`bf16`], `i32`, `i64`, `u32`,
-/// `u8` or `bool`.
+/// `u8`, `i8` or `bool`.
 pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
     /// Its dtype.
     const DTYPE: DType;
@@ -35,7 +35,17 @@ macro_rules! elements {
     )*};
 }
 
-elements!(f32 = F32, f64 = F64, f16 = F16, bf16 = BF16, i32 = I32, i64 = I64, u32 = U32, u8 = U8);
+elements!(
+    f32 = F32,
+    f64 = F64,
+    f16 = F16,
+    bf16 = BF16,
+    i32 = I32,
+    i64 = I64,
+    u32 = U32,
+    u8 = U8,
+    i8 = I8
+);
 
 impl Element for bool {
     const DTYPE: DType = DType::Bool;

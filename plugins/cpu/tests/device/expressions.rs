@@ -34,7 +34,7 @@ fn every_unary_function_and_cast_matches_its_definition() {
     let exact = [Neg, Abs, Not, CountOnes, LeadingZeros, Floor, Ceil, Trunc, Round, Sqrt];
     let inexact = [Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Erf, Erfc];
     let device = open(1, None);
-    for &dtype in DType::ALL {
+    for &dtype in DType::STORED {
         let values = awkward(dtype).repeat(4);
         let shape = [values.len()];
         let inputs = [Array::packed(dtype, &shape, values.clone())];
@@ -49,7 +49,7 @@ fn every_unary_function_and_cast_matches_its_definition() {
                 node,
             );
         }
-        for &to in DType::ALL {
+        for &to in DType::STORED {
             let (node, want) =
                 (Node::Cast(to, 0), values.iter().map(|&x| expr::cast(dtype, to, x)));
             check(to, &apply(node, to), want, 0.0, node);
@@ -63,7 +63,7 @@ fn every_binary_function_matches_its_definition() {
     let all =
         [Add, Sub, Mul, Div, Rem, Min, Max, Pow, Atan2, And, Or, Xor, Shl, Shr, Eq, Ne, Lt, Le];
     let device = open(1, None);
-    for &dtype in DType::ALL {
+    for &dtype in DType::STORED {
         let values = awkward(dtype);
         let shape = [values.len(); 2];
         let side = |axis: usize| coordinates(&shape).map(move |place| place[axis]);
@@ -84,7 +84,7 @@ fn every_binary_function_matches_its_definition() {
 fn every_dtype_is_copied_from_any_layout() {
     let (device, rng) = (open(3, None), &mut Rng::with_seed(1));
     for case in 0..180 {
-        let (dtype, shape) = (DType::ALL[case % 9], random_shape(rng, case % 5, 6000));
+        let (dtype, shape) = (DType::STORED[case % 9], random_shape(rng, case % 5, 6000));
         let inputs = [Array::random(rng, dtype, &shape, |rng| rng.u8(..).into())];
         let got = compute(&device, map(&[Node::Input(0)]), &inputs, dtype, &shape);
         assert!(coordinates(&shape).map(|at| inputs[0].at(&at)).eq(got), "{:?}", inputs[0].spec);

@@ -28,7 +28,7 @@ fn check(outcome: Outcome, want: &[u64], faulty: bool, case: usize) {
 fn gather_reads_any_layout_and_gives_zeros_out_of_range() {
     let (device, rng) = (open(3, None), &mut Rng::with_seed(5));
     for case in 0..120 {
-        let (dtype, listed) = (DType::ALL[case % 9], random_shape(rng, 1 + case % 4, 5000));
+        let (dtype, listed) = (DType::STORED[case % 9], random_shape(rng, 1 + case % 4, 5000));
         let (axis, mut shape) = (rng.usize(..listed.len()), listed.clone());
         shape[axis] = rng.usize(1..6);
         let (indices, leads) = indices(rng, listed[axis], shape[axis]);
@@ -53,7 +53,7 @@ fn check_update(
     lead: impl Fn(Vec<usize>) -> Option<Vec<usize>>,
 ) {
     let rng = &mut Rng::with_seed(case as u64);
-    let dtype = DType::ALL[case % 9];
+    let dtype = DType::STORED[case % 9];
     let adds = dtype == dtype.widened() && dtype != DType::Bool && rng.bool();
     let target =
         Array::packed(dtype, shapes[0], coordinates(shapes[0]).map(|_| encode(dtype, small(rng))));

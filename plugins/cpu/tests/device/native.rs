@@ -107,7 +107,7 @@ fn norms_keep_their_digits_far_from_zero() {
 fn argmax_gives_the_first_nan_or_else_the_first_greatest() {
     let (device, rng) = (open(3, None), &mut Rng::with_seed(11));
     for case in 0..120 {
-        let (dtype, rank) = (DType::ALL[case % 9], 1 + case % 4);
+        let (dtype, rank) = (DType::STORED[case % 9], 1 + case % 4);
         let shape = if case % 60 == 0 { vec![400_000] } else { random_shape(rng, rank, 9000) };
         let (axis, mut kept) = (rng.usize(..rank), shape.clone());
         let len = kept.remove(axis);

@@ -26,7 +26,7 @@ pub fn entry(
     entry.mem_kind = mem_kind;
     entry.driver_version = Some(platform.api_version.to_string());
     entry.caps = vec![caps::ASYNC.into()];
-    entry.dtypes = DType::ALL.iter().copied().filter(|&dtype| family.has(dtype)).collect();
+    entry.dtypes = DType::STORED.iter().copied().filter(|&dtype| family.has(dtype)).collect();
     entry.source = Some(library.source.clone());
     entry.details = details(platform, device);
 

@@ -181,7 +181,7 @@ fn read_type(text: &str) -> Result<Type, String> {
         let inside = spelled.strip_prefix("tensor<")?.strip_suffix('>')?;
         let mut parts: Vec<_> = inside.split('x').map(str::trim).collect();
         let name = parts.pop()?;
-        let dtype = DType::ALL.iter().copied().find(|&dtype| element(dtype) == name)?;
+        let dtype = DType::STORED.iter().copied().find(|&dtype| element(dtype) == name)?;
         let shape: Vec<usize> =
             parts.iter().map(|extent| extent.parse().ok()).collect::<Option<_>>()?;
         let bytes =
@@ -189,7 +189,7 @@ fn read_type(text: &str) -> Result<Type, String> {
         (shape.len() <= MAX_RANK && isize::try_from(bytes).is_ok()).then_some(Type { dtype, shape })
     };
     read().ok_or_else(|| {
-        let known = list(DType::ALL.iter().map(|&dtype| element(dtype)));
+        let known = list(DType::STORED.iter().map(|&dtype| element(dtype)));
         format!(
             "@main uses `{spelled:.60}`, but takes and returns only tensors that fit in memory, with \
              at most {MAX_RANK} fixed axes and elements of {known}"

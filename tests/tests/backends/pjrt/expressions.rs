@@ -145,9 +145,9 @@ fn binary_functions_agree_on_every_pair_of_awkward_values() {
 #[test]
 fn every_cast_saturates_wraps_or_rounds() {
     let rig = Rig::cpu();
-    for &from in DType::ALL {
+    for &from in DType::STORED {
         let values = awkward(from);
-        for &to in DType::ALL {
+        for &to in DType::STORED {
             let got = evaluate(&rig, &[Node::Input(0), Node::Cast(to, 0)], from, &[&values], to);
             for (&x, got) in values.iter().zip(got) {
                 assert_eq!(
@@ -174,7 +174,7 @@ fn a_cast_to_a_half_type_and_back_rounds() {
 #[test]
 fn constants_and_scalars_keep_their_bits_and_new_scalars_compile_nothing() {
     let rig = Rig::cpu();
-    for &dtype in DType::ALL {
+    for &dtype in DType::STORED {
         let (values, before) = (awkward(dtype), rig.compiled());
         let nodes = [
             Node::Index(DType::U32, 0),

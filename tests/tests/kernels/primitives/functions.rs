@@ -52,7 +52,8 @@ fn mistake(
 #[test]
 fn casts_round_saturate_and_wrap() {
     let mut mistakes = Vec::new();
-    for (&from, &to) in DType::ALL.iter().flat_map(|a| DType::ALL.iter().map(move |b| (a, b))) {
+    for (&from, &to) in DType::STORED.iter().flat_map(|a| DType::STORED.iter().map(move |b| (a, b)))
+    {
         let expected = |a, _| match to {
             _ if from.is_float() => encode(to, decode(from, a)),
             I32 | I64 | U32 | U8 => wrap(to, integer(from, a)),

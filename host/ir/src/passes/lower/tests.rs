@@ -33,6 +33,18 @@ fn every_decomposition_gives_what_its_shape_rule_says() {
             m.results = outputs.to_vec();
             let schedule = lower(&m, &Mock::claiming(|_| false), Sharing::SameLength).unwrap();
             let buffers = schedule.buffers(&[]);
+            for (spec, _) in schedule.dispatches(&buffers).ops {
+                let mut dtypes: Vec<_> =
+                    spec.inputs.iter().chain(&spec.outputs).map(|it| it.dtype).collect();
+                if let Some(Primitive::Map { expr } | Primitive::Reduce { expr, .. }) =
+                    &spec.primitive
+                {
+                    dtypes.extend(expr.types(&spec.input_types()).unwrap());
+                }
+                let is_wide = |it: &DType| matches!(it, F64 | DType::I64);
+                assert!(!dtypes.contains(&DType::I8), "{} shows i8 to the backend", op.name());
+                assert!(is_wide(&dtype) || !dtypes.iter().any(is_wide), "{} of {dtype}", op.name());
+            }
             for (&value, (buffer, layout)) in outputs.iter().zip(&schedule.results) {
                 let made = Type::new(buffers[*buffer].dtype, &layout.shape);
                 assert_eq!(&made, m.type_of(value), "{}", op.name());
@@ -105,6 +117,50 @@ fn a_residual_before_the_activation_is_marked_and_a_value_needed_elsewhere_ends_
         outline(&m, &backend),
         ["conv2d bias dilation groups padding residual stride", "map"]
     );
+}
+
+#[test]
+fn a_convolution_over_one_or_two_axes_is_offered_as_conv2d() {
+    let backend = Mock::claiming(|op| op.name == "conv2d");
+    let whole = "conv2d activation dilation groups padding stride";
+    for (x, weight, padding, expected) in [
+        (&[1, 4, 9][..], &[4, 4, 3][..], "before=1 after=1", &[whole][..]),
+        (&[1, 4, 6, 6], &[4, 4, 3, 3], "before=1,0 after=1,0", &[whole]),
+        (&[1, 4, 6, 6], &[4, 4, 3, 3], "after=1", &["map", "update", whole]),
+    ] {
+        let mut m = Module::default();
+        let operands = [m.argument(x), m.constant(weight)];
+        let convolved = m.apply("conv", &operands, padding);
+        m.results = vec![m.apply("relu", &[convolved], "")];
+        assert_eq!(outline(&m, &backend), expected);
+    }
+}
+
+#[test]
+fn a_large_convolution_is_still_matrix_products_of_bounded_size() {
+    for x in [[512, 64, 58, 58], [1, 64, 2050, 2050]] {
+        let mut m = Module::default();
+        let operands = [m.argument(&x), m.constant(&[64, 64, 3, 3])];
+        m.results = vec![m.apply("conv2d", &operands, "")];
+        let mut products = steps(&m, &Mock::claiming(|op| op.name == "matmul"));
+        products.retain(|step| step.name == "matmul");
+        assert!(products.iter().all(|product| product.inputs[1].len() <= 1 << 27));
+        let made: usize = products.iter().map(|product| product.outputs[0].len()).sum();
+        assert_eq!(made, m.type_of(m.results[0]).len());
+    }
+}
+
+#[test]
+fn a_backend_is_offered_neither_i8_nor_a_padding_mode_that_changes_nothing() {
+    let outline = |dtype, attrs| {
+        let mut m = Module::default();
+        let x = m.typed(dtype, &[4]);
+        m.results = vec![m.apply("pad", &[x], attrs)];
+        outline(&m, &Mock::claiming(|_| true))
+    };
+    assert_eq!(outline(F32, "before=1"), ["pad after before value"]);
+    assert_eq!(outline(F32, "before=1 mode=wrap"), ["pad after before mode"]);
+    assert_eq!(outline(DType::I8, "before=1"), ["map", "update"]);
 }
 
 #[test]
