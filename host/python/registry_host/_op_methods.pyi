@@ -104,11 +104,99 @@ class OpMethods:
     def map(self, *others: _Operand | Sequence[Tensor], expr: str | None = None) -> Tensor:
         """Evaluates the [formula](#formulas) `expr` in one pass, over up to 7 inputs named `a`,
         `b`, ... The tensor is `inputs[0]`."""
-    def sum(self, axes: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
-        """The sum along `axes`. That of `u8` or `bool` is `u32`; other integers wrap. The tensor is
+    def floor_divide(self, b: _Operand) -> Tensor:
+        """`a / b`, rounded down, as Python's `//`. For integers it is 0 where `b` is 0. The tensor
+        is `a`."""
+    def remainder(self, b: _Operand) -> Tensor:
+        """What `floor_divide` leaves, with the sign of `b`, as Python's `%`. Where `b` is 0 it is
+        NaN, or 0 for integers. The tensor is `a`."""
+    def mod(self, b: _Operand) -> Tensor:
+        """What `floor_divide` leaves, with the sign of `b`, as Python's `%`. Where `b` is 0 it is
+        NaN, or 0 for integers. The tensor is `a`."""
+    def fmod(self, b: _Operand) -> Tensor:
+        """The exact remainder with the sign of `a`, as in C. Where `b` is 0 it is NaN, or 0 for
+        integers. The tensor is `a`."""
+    def floor(self) -> Tensor:
+        """Rounds down. The tensor is `x`."""
+    def ceil(self) -> Tensor:
+        """Rounds up. The tensor is `x`."""
+    def round(self) -> Tensor:
+        """Rounds to the nearest whole number, and ties to the even one. The tensor is `x`."""
+    def trunc(self) -> Tensor:
+        """Rounds towards zero. The tensor is `x`."""
+    def sign(self) -> Tensor:
+        """-1, 0 or 1, by the sign of `x`. NaN stays NaN. The tensor is `x`."""
+    def isnan(self) -> Tensor:
+        """Whether `x` is NaN, as `bool`. The tensor is `x`."""
+    def isinf(self) -> Tensor:
+        """Whether `x` is infinite, as `bool`. The tensor is `x`."""
+    def log1p(self) -> Tensor:
+        """`log(1 + x)`, accurate for small `x`. The tensor is `x`."""
+    def expm1(self) -> Tensor:
+        """`exp(x) - 1`, accurate for small `x`. The tensor is `x`."""
+    def tan(self) -> Tensor:
+        """The tangent. The tensor is `x`."""
+    def asin(self) -> Tensor:
+        """The inverse sine. The tensor is `x`."""
+    def arcsin(self) -> Tensor:
+        """The inverse sine. The tensor is `x`."""
+    def acos(self) -> Tensor:
+        """The inverse cosine. The tensor is `x`."""
+    def arccos(self) -> Tensor:
+        """The inverse cosine. The tensor is `x`."""
+    def atan(self) -> Tensor:
+        """The inverse tangent. The tensor is `x`."""
+    def arctan(self) -> Tensor:
+        """The inverse tangent. The tensor is `x`."""
+    def sinh(self) -> Tensor:
+        """The hyperbolic sine. The tensor is `x`."""
+    def cosh(self) -> Tensor:
+        """The hyperbolic cosine. The tensor is `x`."""
+    def asinh(self) -> Tensor:
+        """The inverse hyperbolic sine. The tensor is `x`."""
+    def arcsinh(self) -> Tensor:
+        """The inverse hyperbolic sine. The tensor is `x`."""
+    def acosh(self) -> Tensor:
+        """The inverse hyperbolic cosine. The tensor is `x`."""
+    def arccosh(self) -> Tensor:
+        """The inverse hyperbolic cosine. The tensor is `x`."""
+    def atanh(self) -> Tensor:
+        """The inverse hyperbolic tangent. The tensor is `x`."""
+    def arctanh(self) -> Tensor:
+        """The inverse hyperbolic tangent. The tensor is `x`."""
+    def bitwise_and(self, b: _Operand) -> Tensor:
+        """`a & b`. The tensor is `a`."""
+    def bitwise_or(self, b: _Operand) -> Tensor:
+        """The bits that are set in `a` or in `b`. The tensor is `a`."""
+    def bitwise_xor(self, b: _Operand) -> Tensor:
+        """`a ^ b`. The tensor is `a`."""
+    def bitwise_not(self) -> Tensor:
+        """Flips each bit, or negates a `bool`. The tensor is `x`."""
+    def invert(self) -> Tensor:
+        """Flips each bit, or negates a `bool`. The tensor is `x`."""
+    def left_shift(self, b: _Operand) -> Tensor:
+        """`a << b`. A count that is negative, or not less than the width, shifts every bit out. The
+        tensor is `a`."""
+    def right_shift(self, b: _Operand) -> Tensor:
+        """`a >> b`, keeping the sign. The count is as for `left_shift`. The tensor is `a`."""
+    def bitcast(self, to: DTypeLike | None = None) -> Tensor:
+        """The same bits as the dtype `to`, which has the same size and is not `bool`. The tensor is
         `x`."""
+    def sum(self, axes: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+        """The sum along `axes`. That of `u8` or `bool` is `u32`, and that of `i8` is `i32`; other
+        integers wrap. The tensor is `x`."""
+    def prod(self, axes: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+        """The product along `axes`, in the dtype that `sum` gives. The tensor is `x`."""
     def mean(self, axes: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
         """The mean along `axes`; NaN over an empty axis. The tensor is `x`."""
+    def var(
+        self,
+        axes: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Tensor:
+        """The variance along `axes`: the squared distances from the mean, summed and divided by
+        their number less `ddof`. The tensor is `x`."""
     def max(self, axes: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
         """The greatest along `axes`, or NaN if there is one. An empty axis is an error. The tensor
         is `x`."""
@@ -117,8 +205,32 @@ class OpMethods:
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
         """The `i32` position of the first NaN, else of the first greatest, along `axis`. Without
         `axis`, that in the flattened tensor. The tensor is `x`."""
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        """The position of the first NaN, else of the first least, likewise. The tensor is `x`."""
     def dot(self, b: _Operand) -> Tensor:
         """The inner product of two vectors. The tensor is `a`."""
+    def cumsum(
+        self,
+        axis: int | None = None,
+        exclusive: bool = False,
+        reverse: bool = False,
+    ) -> Tensor:
+        """The running sum along `axis`, or without it of the flattened tensor, in the dtype that
+        `sum` gives. With `exclusive` each element is left out of its own sum, and with `reverse`
+        the sums run from the end. The tensor is `x`."""
+    def sort(self, axis: int = -1, descending: bool = False) -> Tensor:
+        """The elements in order along `axis`. NaN counts as the greatest. The tensor is `x`."""
+    def argsort(self, axis: int = -1, descending: bool = False) -> Tensor:
+        """The `i32` positions that `sort` takes its elements from. Equal ones keep their order. The
+        tensor is `x`."""
+    def topk(
+        self,
+        k: int | None = None,
+        axis: int = -1,
+        largest: bool = True,
+    ) -> tuple[Tensor, Tensor]:
+        """Two outputs: the `k` greatest along `axis` in order, or the least without `largest`, and
+        their `i32` positions. Of equal elements the earlier comes first. The tensor is `x`."""
     def softmax(self, axis: int = -1) -> Tensor:
         """`exp(x)` divided by its sum along `axis`, without overflow. The tensor is `x`."""
     def log_softmax(self, axis: int = -1) -> Tensor:
@@ -142,18 +254,10 @@ class OpMethods:
     ) -> Tensor:
         """The matrix product over the last two axes, with the others broadcast and vectors treated
         as NumPy does. `f32` is computed in full unless `tf32` allows less. The tensor is `a`."""
-    def conv2d(
-        self,
-        weight: _Operand,
-        bias: _Operand | None = None,
-        stride: int | Sequence[int] = 1,
-        padding: int | Sequence[int] = 0,
-        dilation: int | Sequence[int] = 1,
-        groups: int = 1,
-    ) -> Tensor:
-        """Cross-correlation as in PyTorch: `x [n, c, h, w]` or `[c, h, w]` with `weight [out, c /
-        groups, kh, kw]`, or two plain matrices. `stride`, `padding` and `dilation` are one number
-        or two. The tensor is `x`."""
+    def einsum(self, *others: _Operand | Sequence[Tensor], equation: str | None = None) -> Tensor:
+        """NumPy's Einstein summation by an `equation` such as `bij,bjk->bik`, with `...` and
+        diagonals, over up to 64 inputs. Pairs are contracted by `matmul`, the smallest result
+        first. The tensor is `inputs[0]`."""
     def attention(
         self,
         k: _Operand,
@@ -172,6 +276,84 @@ class OpMethods:
         """Two outputs: the ascending eigenvalues of symmetric `a [.., n, n]`, and its eigenvectors
         in columns. It reads the lower triangle, and `n` is at most 1,024. Failing to converge, as
         with NaN or infinity, fails every read of the results. The tensor is `a`."""
+    def conv2d(
+        self,
+        weight: _Operand,
+        bias: _Operand | None = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        """Cross-correlation as in PyTorch: `x [n, c, h, w]` or `[c, h, w]` with `weight [out, c /
+        groups, kh, kw]`, or two plain matrices. `stride`, `padding` and `dilation` are one number
+        or two. The tensor is `x`."""
+    def conv(
+        self,
+        weight: _Operand,
+        bias: _Operand | None = None,
+        stride: int | Sequence[int] = 1,
+        dilation: int | Sequence[int] = 1,
+        groups: int = 1,
+        before: int | Sequence[int] = 0,
+        after: int | Sequence[int] = 0,
+    ) -> Tensor:
+        """Cross-correlation of `x [n, c, ..]` with `weight [out, c / groups, ..]` over 1 to 3
+        spatial axes, which are padded with zeros `before` and `after`. Each of those two, `stride`
+        and `dilation` is one number, or one for each spatial axis. The tensor is `x`."""
+    def conv_transpose(
+        self,
+        weight: _Operand,
+        bias: _Operand | None = None,
+        stride: int | Sequence[int] = 1,
+        dilation: int | Sequence[int] = 1,
+        groups: int = 1,
+        before: int | Sequence[int] = 0,
+        after: int | Sequence[int] = 0,
+        output_padding: int | Sequence[int] = 0,
+    ) -> Tensor:
+        """The transpose of `conv`, for `x [n, c, ..]` and `weight [c, out / groups, ..]`. `before`
+        and `after` are cut from each spatial axis of the result, and `output_padding` is added to
+        its end. The tensor is `x`."""
+    def max_pool(
+        self,
+        window: int | Sequence[int] | None = None,
+        stride: int | Sequence[int] = 1,
+        dilation: int | Sequence[int] = 1,
+        before: int | Sequence[int] = 0,
+        after: int | Sequence[int] = 0,
+        ceil_mode: bool = False,
+    ) -> Tensor:
+        """The greatest in each `window` of `x [n, c, ..]`, which has 1 to 3 spatial axes. The
+        window moves as in `conv`, and padding never wins. With `ceil_mode` the last window may
+        reach past the padding, if it starts before it. The tensor is `x`."""
+    def avg_pool(
+        self,
+        window: int | Sequence[int] | None = None,
+        stride: int | Sequence[int] = 1,
+        dilation: int | Sequence[int] = 1,
+        before: int | Sequence[int] = 0,
+        after: int | Sequence[int] = 0,
+        ceil_mode: bool = False,
+        count_padding: bool = False,
+    ) -> Tensor:
+        """The mean of each window, likewise. With `count_padding`, the padding counts as zeros. The
+        tensor is `x`."""
+    def resize(
+        self,
+        shape: int | Sequence[int] | None = None,
+        mode: str = 'nearest',
+        coordinates: str = 'half_pixel',
+        rounding: str = 'round_prefer_floor',
+        cubic_a: float = -0.75,
+        exclude_outside: bool = False,
+        antialias: bool = False,
+        scales: Sequence[float] | None = None,
+        roi: Sequence[float] | None = None,
+        extrapolation_value: float = 0,
+    ) -> Tensor:
+        """`x` resampled to `shape` as ONNX's `Resize` does it. `mode` is `nearest`, or for floats
+        `linear` or `cubic`. See [resizing](#resizing). The tensor is `x`."""
     def reshape(self, shape: int | Sequence[int] | None = None, *more: int) -> Tensor:
         """The same elements in row-major order as `shape`, of which one axis may be -1. The tensor
         is `x`."""
@@ -180,18 +362,20 @@ class OpMethods:
         tensor is `x`."""
     def broadcast_to(self, shape: int | Sequence[int] | None = None) -> Tensor:
         """`x` repeated to fill `shape`. The tensor is `x`."""
+    def concat(self, *others: _Operand | Sequence[Tensor], axis: int = 0) -> Tensor:
+        """Joins tensors along `axis`. The tensor is `parts[0]`."""
+    def concatenate(self, *others: _Operand | Sequence[Tensor], axis: int = 0) -> Tensor:
+        """Joins tensors along `axis`. The tensor is `parts[0]`."""
     def pad(
         self,
         before: int | Sequence[int] = 0,
         after: int | Sequence[int] = 0,
         value: float = 0,
+        mode: str = 'constant',
     ) -> Tensor:
-        """Adds elements of `value` `before` and `after` each axis: one count for all, or one for
-        each. The tensor is `x`."""
-    def concat(self, *others: _Operand | Sequence[Tensor], axis: int = 0) -> Tensor:
-        """Joins tensors along `axis`. The tensor is `parts[0]`."""
-    def concatenate(self, *others: _Operand | Sequence[Tensor], axis: int = 0) -> Tensor:
-        """Joins tensors along `axis`. The tensor is `parts[0]`."""
+        """Adds elements `before` and `after` each axis: one count for all, or one for each. They
+        are `value` if `mode` is `constant`, and as in NumPy if it is `edge`, `reflect` or `wrap`.
+        The tensor is `x`."""
     def slice(
         self,
         axes: int | Sequence[int] | None = None,
@@ -218,10 +402,23 @@ class OpMethods:
     def take(self, indices: _Operand, axis: int = 0) -> Tensor:
         """Picks along `axis` by `indices` of any shape, as NumPy's `take`. Negative indices count
         from the end; one out of range fails every read of the result. The tensor is `data`."""
+    def take_along_axis(self, indices: _Operand, axis: int = -1) -> Tensor:
+        """Picks one element along `axis` for each of `indices`, which has as many axes as `data`.
+        The other axes broadcast, and indices are as for `gather`. The tensor is `data`."""
     def scatter_add(self, indices: _Operand, values: _Operand, axis: int = 0) -> Tensor:
         """`target` with `values` added where `gather` would have read them, repeats included. If
         all three have as many axes, it is PyTorch's `scatter_add` instead. The tensor is
         `target`."""
+    def scatter(
+        self,
+        indices: _Operand,
+        values: _Operand,
+        axis: int = 0,
+        reduction: str = 'none',
+    ) -> Tensor:
+        """`target` with `values` written where `scatter_add` would add them; of equal indices the
+        last wins. A `reduction` of `add`, `mul`, `max` or `min` combines them all with the target's
+        element instead. The tensor is `target`."""
     def silu_backward(self, x: _Operand) -> Tensor:
         """The gradient of `silu` at `x`, times `grad`. The tensor is `grad`."""
     def softmax_backward(self, y: _Operand, axis: int = -1) -> Tensor:

@@ -4,7 +4,7 @@ use pyo3::basic::CompareOp;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use registry_host::{Attrs, DType};
+use registry_host::Attrs;
 
 use crate::calling::call_half;
 use crate::device::Device;
@@ -108,7 +108,7 @@ impl Tensor {
         let rows = || {
             let found = tensor.nonzero()?;
             let row = |axis| found.slice(0, axis..axis + 1)?.reshape(&found.shape()[1..]);
-            (0..tensor.shape().len()).map(row).collect::<host::Result<Vec<_>>>()
+            (0..tensor.shape().len()).map(row).collect::<Result<Vec<_>, _>>()
         };
         PyTuple::new(py, py.detach(rows).or_raise(py)?.into_iter().map(Self::from))
     }
