@@ -349,7 +349,7 @@ def test_i8_works_in_a_graph_and_through_dlpack(device: rh.Device) -> None:
     x = device.from_dlpack(values)
     graph = rh.Graph(lambda x: (x.sort(descending=True) * 2 - x.min()).maximum(-100))
     expected = np.maximum(values[::-1] * 2 - values.min(), -100)
-    np.testing.assert_array_equal(np.from_dlpack(graph(x)), expected, strict=True)
+    np.testing.assert_array_equal(np.from_dlpack(graph(x), copy=True), expected, strict=True)
 
 
 def test_tensors_iterate_and_convert(cpu: rh.Device) -> None:
