@@ -14,12 +14,13 @@
 //! |---|---|
 //! | find and choose devices | [`Registry`], [`Query`], [`Report`] |
 //! | compute | [`Device`], [`Tensor`], [`Graph`], [`CustomKernel`] |
+//! | run an ONNX model | [`Model`] |
 //! | use and watch many devices | [`DevicePool`], [`Monitor`] |
 //! | link in a backend of your own | [`BackendFactory`], [`link_backend!`] |
 //!
 //! The features `cuda` and `wgpu`, which are on by default, and `pjrt` link those backends in.
-//! `files` adds tensor files, `check` the conformance suite, and `cli` the command. With none of
-//! them there is the CPU backend, and plugin files still load.
+//! `files` adds tensor files, `onnx` models, `check` the conformance suite, and `cli` the command.
+//! With none of them there is the CPU backend, and plugin files still load.
 
 // `inventory` names a system that this compiler does not know.
 #![allow(unexpected_cfgs)]
@@ -56,6 +57,8 @@ pub use registry_discovery::{Report, Selected, worker_entry};
 #[cfg(feature = "files")]
 #[doc(inline)]
 pub use registry_formats as files;
+#[cfg(feature = "onnx")]
+pub use registry_onnx::{Dim, ElementType, Model, ModelInfo, ValueInfo};
 pub use registry_runtime::{
     AttrValue, Attribute, Attrs, CustomKernel, Device, Element, Error, Explanation, Graph,
     HostMemory, KernelScalar, Op, OpenOptions, Operand, Profile, Result, Step, Support, Tensor,

@@ -132,6 +132,11 @@ impl Error {
     }
 
     #[doc(hidden)]
+    pub fn device(device: &str, error: DeviceError) -> Self {
+        Self::Device { device: device.to_owned(), error, detail: None }
+    }
+
+    #[doc(hidden)]
     pub fn file(path: impl Into<PathBuf>, problem: impl Into<String>) -> Self {
         Self::File { path: path.into(), problem: problem.into(), refusal: None }
     }
