@@ -1,6 +1,6 @@
 //! The flags that subcommands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
@@ -92,6 +92,11 @@ impl DeviceArgs {
     pub(super) fn open_entry(&self, registry: &Registry, entry: &BackendEntry) -> Result<Device> {
         registry.open_with(&entry.id, &self.options())
     }
+}
+
+/// Whether an argument names a model.
+pub(super) fn is_model(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {

@@ -52,7 +52,7 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Say in one line, and by the exit code, whether the devices are there and well
     Health(health::Health),
-    /// Show a plugin file's metadata and whether this host can load it, without running it
+    /// Describe a model or a plugin file, and say whether it can be used, without running it
     Inspect(inspect::Inspect),
     /// Write a small, working backend as a crate to start a plugin from
     NewPlugin(new_plugin::NewPlugin),
@@ -60,7 +60,7 @@ enum Command {
     Check(check::Check),
     /// Show how each device runs each op: natively, decomposed, or why not
     Ops(ops::Ops),
-    /// Run an op or a custom kernel on files or literals
+    /// Run a model, an op or a custom kernel on files or literals
     Run(run::Run),
     /// Time ops, and compare them with the device's copy bandwidth
     Bench(bench::Bench),

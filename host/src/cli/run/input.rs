@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::literal::Literal;
-use crate::files::TensorFile;
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::files::{Exact, TensorFile};
+use crate::{DType, Device, ElementType, Error, Result, Tensor};
 
 /// Inputs whose dtype is not that of the op's data.
 const NOT_DATA: &[&str] = &["indices", "targets", "packed", "condition"];
@@ -64,12 +64,38 @@ impl Input {
         self.dtype.filter(|_| !self.is_indices)
     }
 
+    /// Whether `text` is `FILE` or `FILE:NAME` for a file that exists.
+    pub fn names_a_file(text: &str) -> bool {
+        Path::new(split_name(text).0).exists()
+    }
+
+    /// Loads it for a model's input. A literal takes the input's type, and a file must have it.
+    pub fn load_for(&mut self, element: ElementType, device: &Device) -> Result<Tensor> {
+        let held = element.dtype_on(device);
+        let converts = match (&self.origin, self.dtype) {
+            (Origin::Literal(literal), _) => {
+                held.is_some_and(DType::is_float)
+                    || literal
+                        .values
+                        .iter()
+                        .all(|it| matches!(it, Exact::Int(_)) || *it == Exact::Float(0.0))
+            }
+            (Origin::File { .. }, Some(own)) => own.name() == element.name(),
+            (Origin::File { .. }, None) => DType::from_name(element.name()).is_none(),
+        };
+        self.load_as(device, if converts { held } else { self.dtype })
+    }
+
     pub fn load(&mut self, device: &Device) -> Result<Tensor> {
         // NumPy's indices are i64. One that i32 can't hold is refused.
         let narrow = self.is_indices
             && self.dtype == Some(DType::I64)
             && device.require(DType::I64).is_err();
-        match (&mut self.origin, if narrow { Some(DType::I32) } else { self.dtype }) {
+        self.load_as(device, if narrow { Some(DType::I32) } else { self.dtype })
+    }
+
+    fn load_as(&mut self, device: &Device, dtype: Option<DType>) -> Result<Tensor> {
+        match (&mut self.origin, dtype) {
             (Origin::Literal(literal), dtype) => {
                 literal.upload(device, dtype.unwrap_or(literal.dtype))
             }

@@ -3,6 +3,7 @@
 mod input;
 mod kernel;
 mod literal;
+mod model;
 mod output;
 mod print;
 
@@ -13,7 +14,7 @@ use clap::Args;
 use self::input::Input;
 use self::output::Outputs;
 use super::Context;
-use super::args::DeviceArgs;
+use super::args::{DeviceArgs, is_model};
 use super::failure::{Failure, Outcome};
 use crate::{
     AttrValue, Attrs, CustomKernel, DType, Device, DeviceError, Error, Op, Result, Tensor,
@@ -21,6 +22,7 @@ use crate::{
 
 const EXAMPLES: &str = "\
 Examples:
+  registry-host run model.onnx input_ids=ids.npy mask=m.npz:mask -o out.safetensors
   registry-host run softmax '[[1,2],[3,4]]' --attr axis=0
   registry-host run matmul a.npy weights.safetensors:w --device cuda -o product.npy
   registry-host run map a.npy b.npy --attr 'expr=silu(a)*b+a' --cast f32
@@ -29,10 +31,10 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Run {
-    /// An op (see `registry-host ops`), or a kernel: a .wgsl, .ptx or .mlir file
+    /// A model (.onnx), an op (see `registry-host ops`), or a kernel: a .wgsl, .ptx or .mlir file
     op: String,
     /// x.npy, x.npz:NAME, x.safetensors:NAME, x.safetensors.index.json:NAME, or a literal such as
-    /// [[1,2],[3,4]] or i32:[0,2]
+    /// [[1,2],[3,4]] or i32:[0,2]. For a model it may begin with NAME=
     #[arg(value_name = "INPUT", allow_negative_numbers = true)]
     inputs: Vec<String>,
     /// Set an attribute (repeatable). Lists are comma-separated
@@ -49,6 +51,12 @@ pub(super) struct Run {
     /// A file to hand to a backend's own op, such as a precompiled model
     #[arg(long, value_name = "FILE")]
     attachment: Option<PathBuf>,
+    /// Print a model's steps, with their fusion and memory, in place of its outputs
+    #[arg(long)]
+    explain: bool,
+    /// Print the time of each of a model's steps in place of its outputs, and write a Chrome trace
+    #[arg(long, value_name = "TRACE.json")]
+    profile: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceArgs,
 }
@@ -65,26 +73,39 @@ pub(super) fn dtype(text: &str) -> Result<DType, String> {
 
 impl Run {
     pub(super) fn run(self, context: &mut Context) -> Outcome {
+        if is_model(self.op.as_ref()) {
+            return self.run_model(context);
+        }
+        if self.explain || self.profile.is_some() {
+            return Err(Failure::usage("--explain and --profile are for a model: a .onnx file"));
+        }
         let op = Op::find(&self.op);
         let inputs = self.inputs.iter().enumerate().map(|(position, text)| {
             Input::parse(text, self.cast, op.and_then(|op| op.inputs().get(position).copied()))
         });
         let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let files = Outputs::create(&self.outputs, &inputs)?;
-        let (device, results) =
-            self.compute(context, &mut inputs).map_err(|error| match error {
+        let files = Outputs::create(&self.outputs, &inputs, None)?;
+        let dtypes: Vec<DType> = inputs.iter().filter_map(Input::dtype).collect();
+        let (device, results) = self
+            .on_best_device(context, &dtypes, |device| self.compute_on(device, &mut inputs))
+            .map_err(|error| match error {
                 Error::MissingDType { device, dtype, .. } => Failure::usage(format!(
                     "{device} has no {dtype}: convert with `--cast DTYPE`, or choose another device"
                 )),
                 other => other.into(),
             })?;
         files.write(&self.op, &results)?;
-        Ok(print::results(context, &device, &results, &self.outputs)?)
+        Ok(print::results(context, &device, &results, &[], &self.outputs)?)
     }
 
-    /// Runs the op on the device asked for. Where that is `auto`, a device that declines the op
-    /// gives way to the next backend, and says so.
-    fn compute(&self, context: &Context, inputs: &mut [Input]) -> Result<(Device, Vec<Tensor>)> {
+    /// Does `work` on the device asked for. Where that is `auto`, the device must have `dtypes`, and
+    /// one that declines the work gives way to the next backend, and says so.
+    fn on_best_device<T>(
+        &self,
+        context: &Context,
+        dtypes: &[DType],
+        mut work: impl FnMut(&Device) -> Result<T>,
+    ) -> Result<(Device, T)> {
         let auto = self
             .device
             .device
@@ -94,15 +115,12 @@ impl Run {
         if auto
             && std::env::var_os("REGISTRY_HOST_DEVICE").is_none_or(|selector| selector.is_empty())
         {
-            query = inputs
-                .iter()
-                .filter_map(Input::dtype)
-                .fold(query, |query, dtype| query.dtype(dtype));
+            query = dtypes.iter().fold(query, |query, &dtype| query.dtype(dtype));
         }
         let mut device = context.registry.open_with(query.clone(), &self.device.options())?;
         let (mut tried, mut first_refusal) = (Vec::new(), None);
         loop {
-            let refusal = match self.compute_on(&device, inputs) {
+            let refusal = match work(&device) {
                 Err(error)
                     if auto
                         && matches!(error.device_error(), Some(DeviceError::Unsupported(_))) =>

@@ -11,11 +11,19 @@ use crate::files::{Pending, TensorFile};
 /// What the name of each result begins with, before its position.
 const PREFIX: &str = "output";
 
-pub(super) struct Outputs(Vec<Pending>);
+pub(super) struct Outputs {
+    files: Vec<Pending>,
+    /// The results' own names, as a model's have.
+    names: Option<Vec<String>>,
+}
 
 impl Outputs {
     /// Checks that each path can be written and that nothing would be lost, before any work is done.
-    pub fn create(paths: &[PathBuf], inputs: &[Input]) -> Result<Self, Failure> {
+    pub fn create(
+        paths: &[PathBuf],
+        inputs: &[Input],
+        names: Option<Vec<String>>,
+    ) -> Result<Self, Failure> {
         if !paths.is_empty() {
             signals::abandon_files_on_signal()?;
         }
@@ -28,7 +36,9 @@ impl Outputs {
             let is_input = inputs.iter().filter_map(Input::path).any(|input| file.replaces(input));
             let lost = match TensorFile::holds_named_tensors(path).then(|| TensorFile::open(path)) {
                 None => None,
-                Some(Ok(held)) => lost_tensors(&held.names(), is_input),
+                Some(Ok(held)) => {
+                    lost_tensors(&held.names(), names.as_deref().unwrap_or_default(), is_input)
+                }
                 Some(Err(_)) => Some("tensors that can't be listed".to_owned()),
             };
             if let Some(lost) = lost {
@@ -39,15 +49,16 @@ impl Outputs {
             }
             files.push(file);
         }
-        Ok(Self(files))
+        Ok(Self { files, names })
     }
 
     /// Writes each result to its own file, or all to the only one. No file changes until all the
     /// results are on the disk.
     pub fn write(mut self, op: &str, results: &[Tensor]) -> Outcome {
-        let names: Vec<String> = (0..results.len()).map(|at| format!("{PREFIX}{at}")).collect();
+        let numbered = || (0..results.len()).map(|at| format!("{PREFIX}{at}")).collect();
+        let names: Vec<String> = self.names.unwrap_or_else(numbered);
         let named: Vec<(&str, &Tensor)> = names.iter().map(String::as_str).zip(results).collect();
-        match &mut self.0[..] {
+        match &mut self.files[..] {
             [] => {}
             [only] => only.write(&named)?,
             files if files.len() == named.len() => {
@@ -63,16 +74,18 @@ impl Outputs {
                 )));
             }
         }
-        Ok(self.0.into_iter().try_for_each(Pending::commit)?)
+        Ok(self.files.into_iter().try_for_each(Pending::commit)?)
     }
 }
 
 /// The tensors of a file that keep `-o` from replacing it, in words.
 ///
 /// An earlier run's results may be replaced, unless this run reads one of several from there.
-fn lost_tensors(names: &[String], is_input: bool) -> Option<String> {
-    let is_result =
-        |name: &String| name.strip_prefix(PREFIX).is_some_and(|at| at.parse::<u32>().is_ok());
+fn lost_tensors(names: &[String], results: &[String], is_input: bool) -> Option<String> {
+    let is_result = |name: &String| {
+        results.contains(name)
+            || name.strip_prefix(PREFIX).is_some_and(|at| at.parse::<u32>().is_ok())
+    };
     match names {
         _ if names.iter().all(is_result) && !(is_input && names.len() > 1) => None,
         [only] => Some(format!("the tensor `{only}`")),

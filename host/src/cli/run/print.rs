@@ -6,16 +6,18 @@ use registry_core::expr::cast;
 use serde_json::{Value, json};
 
 use crate::cli::Context;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Device, Explanation, Profile, Result, Tensor};
 
 /// With more elements than this, text shows only the ends of each axis.
 const MOST_SHOWN: usize = 1000;
 const ENDS: usize = 3;
 
+/// `names` is empty unless the results have names of their own.
 pub(super) fn results(
     context: &mut Context,
     device: &Device,
     results: &[Tensor],
+    names: &[String],
     files: &[PathBuf],
 ) -> Result<()> {
     if context.json {
@@ -28,11 +30,17 @@ pub(super) fn results(
                 Value::Null
             };
             let file = file.map(|file| file.to_string_lossy());
-            outputs.push(json!({"dtype": tensor.dtype(), "shape": tensor.shape(), "values": values, "file": file}));
+            let output = outputs.push_mut(json!({"dtype": tensor.dtype(), "shape": tensor.shape(), "values": values, "file": file}));
+            if let Some(name) = names.get(position) {
+                output["name"] = json!(name);
+            }
         }
         context.out.line(json!({"device": device.id(), "outputs": outputs}));
     } else if files.is_empty() {
-        for tensor in results {
+        for (position, tensor) in results.iter().enumerate() {
+            if let Some(name) = names.get(position) {
+                context.out.line(format!("{} =", registry_discovery::text::printable(name)));
+            }
             let prefix = if tensor.dtype() == DType::F32 {
                 String::new()
             } else {
@@ -50,6 +58,29 @@ pub(super) fn results(
         }
     }
     Ok(())
+}
+
+/// What a model runs, and how long each step takes.
+pub(super) fn steps(
+    context: &mut Context,
+    explanation: Option<&Explanation>,
+    profile: Option<&Profile>,
+) {
+    if !context.json {
+        explanation.into_iter().for_each(|explanation| context.out.line(explanation));
+        return profile.into_iter().for_each(|profile| context.out.line(profile));
+    }
+    let Some(all) = profile.map(|profile| &profile.explanation).or(explanation) else { return };
+    let steps = all.steps.iter().enumerate().map(|(at, step)| {
+        json!({
+            "device": step.device, "kernel": step.kernel, "native": step.native, "ops": step.ops,
+            "outputs": step.outputs, "bytes": step.bytes, "seconds": profile.map(|it| it.times[at].as_secs_f64()),
+        })
+    });
+    context.out.line(json!({
+        "module": all.module, "steps": steps.collect::<Value>(), "constant_bytes": all.constant_bytes,
+        "result_bytes": all.result_bytes, "scratch_bytes": all.scratch_bytes,
+    }));
 }
 
 struct Elements {

@@ -1,5 +1,7 @@
 //! `registry-host inspect`.
 
+mod model;
+
 use std::path::PathBuf;
 
 use clap::Args;
@@ -9,6 +11,7 @@ use registry_discovery::plugins::inspect;
 use registry_discovery::table::{Cell, Style, Table};
 use serde::Serialize;
 
+use super::args::{DeviceArgs, is_model};
 use super::failure::FAILED;
 use super::output::Output;
 use super::{Context, Failure, Outcome};
@@ -16,12 +19,15 @@ use crate::Reason;
 
 #[derive(Args)]
 #[command(
-    after_help = "It checks the file's headers, metadata and permissions, and exits 1 if the \
+    after_help = "For a model it exits 1 if the device can't run some nodes, and 2 if the file is damaged. \
+    For a plugin it checks the file's headers, metadata and permissions, and exits 1 if the \
     host would refuse it. A missing library or a changed layout shows only when `list` loads it."
 )]
 pub(super) struct Inspect {
-    /// The plugin file
+    /// A plugin file, or a model: a .onnx file
     file: PathBuf,
+    #[command(flatten)]
+    device: DeviceArgs,
 }
 
 #[derive(Serialize)]
@@ -35,6 +41,10 @@ struct Inspection {
 
 impl Inspect {
     pub(super) fn run(self, context: &mut Context) -> Outcome {
+        if is_model(&self.file) {
+            let device = context.registry.open_with(self.device.query(), &self.device.options())?;
+            return model::inspect(context, &self.file, &device);
+        }
         let path = self
             .file
             .symlink_metadata()

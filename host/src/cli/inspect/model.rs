@@ -1,0 +1,67 @@
+//! `registry-host inspect MODEL.onnx`.
+
+use std::path::Path;
+
+use registry_discovery::table::{Cell, Style, Table};
+use registry_discovery::text::printable;
+use serde_json::{Value, json};
+
+use crate::cli::failure::FAILED;
+use crate::cli::{Context, Failure, Outcome};
+use crate::{Device, Dim, ModelInfo, ValueInfo};
+
+pub(super) fn inspect(context: &mut Context, path: &Path, device: &Device) -> Outcome {
+    let info = ModelInfo::read(path, device)?;
+    if context.json {
+        let describe = |values: &[ValueInfo]| values.iter().map(record).collect::<Value>();
+        context.out.json(&json!({
+            "path": path.to_string_lossy(),
+            "inputs": describe(&info.inputs),
+            "outputs": describe(&info.outputs),
+            "opsets": info.opsets,
+            "operators": info.operators,
+            "weight_bytes": info.weight_bytes,
+            "device": device.id(),
+            "unsupported": info.unsupported,
+        }));
+    } else {
+        context.out.table(&table(path, &info, device));
+    }
+    if info.unsupported.is_empty() { Ok(()) } else { Err(Failure::silent(FAILED)) }
+}
+
+fn record(value: &ValueInfo) -> Value {
+    let dim = |dim: &Dim| match dim {
+        Dim::Fixed(length) => json!(length),
+        Dim::Named(name) => json!(name),
+        Dim::Any => Value::Null,
+    };
+    let shape = value.shape.as_ref().map(|dims| dims.iter().map(dim).collect::<Value>());
+    json!({"name": value.name, "dtype": value.element.name(), "shape": shape})
+}
+
+fn table(path: &Path, info: &ModelInfo, device: &Device) -> Table {
+    let mut table = Table::default();
+    let mut row = |name, style, text: String| {
+        table.row([Cell::new(Style::Dim, name), Cell::new(style, printable(&text))])
+    };
+    row("file", Style::Plain, path.display().to_string());
+    for (domain, version) in &info.opsets {
+        row("opset", Style::Plain, format!("{domain} {version}"));
+    }
+    row("weights", Style::Plain, registry_runtime::size(info.weight_bytes));
+    for (role, values) in [("input", &info.inputs), ("output", &info.outputs)] {
+        values.iter().for_each(|value| row(role, Style::Plain, format!("{}: {value}", value.name)));
+    }
+    let operators: Vec<String> =
+        info.operators.iter().map(|(name, count)| format!("{name} {count}")).collect();
+    for (line, some) in operators.chunks(6).enumerate() {
+        row(if line == 0 { "operators" } else { "" }, Style::Plain, some.join(", "));
+    }
+    match info.unsupported.is_empty() {
+        true => row("supported", Style::Good, format!("yes, on {}", device.id())),
+        false => row("supported", Style::Bad, format!("no, on {}:", device.id())),
+    }
+    info.unsupported.iter().for_each(|reason| row("", Style::Bad, reason.clone()));
+    table
+}
