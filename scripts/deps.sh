@@ -62,6 +62,16 @@ ray_deps() {
         PyYAML==6.0.5 referencing==0.37.0 requests==2.34.2 rpds-py==0.30.0 urllib3==2.8.1
 }
 
+# These also need NumPy, packaging and typing_extensions, which lint_deps has.
+onnx_deps() {
+    wheel onnx "ONNX's node tests, and a peer" onnx==1.24.0 onnxruntime==1.32.0 ml_dtypes==0.7.0 \
+        protobuf==7.37.1
+    wheel hub "to fetch published models" huggingface_hub==2.8.0 anyio==4.16.0 click==8.5.1 \
+        filelock==4.7.0 fsspec==2026.9.0 h11==0.16.0 hf_xet==1.8.2 httpcore2==2.18.4 httpx2==2.18.4 \
+        idna==3.22 PyYAML==6.0.5 tqdm==4.70.2 truststore==0.10.5
+    wheel models "published models" silero-vad==6.2.3 rapidocr==3.10.0
+}
+
 maturin_deps() {
     wheel maturin "to pack the wheel" maturin==1.16.0
 }

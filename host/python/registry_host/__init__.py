@@ -30,6 +30,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._explain import Explanation, Profile, Step
+from ._model import Model, ValueInfo
 from ._monitor import Monitor, Sampler
 from ._native import CustomKernel, Device, Graph, State, Tensor
 from ._native import __version__ as __version__
@@ -74,6 +75,7 @@ __all__ = [
     "Loss",
     "Metrics",
     "MissingDTypeError",
+    "Model",
     "Monitor",
     "OutOfMemoryError",
     "PhysicalDevice",
@@ -96,6 +98,7 @@ __all__ = [
     "UnavailableError",
     "UnknownOpError",
     "UnsupportedError",
+    "ValueInfo",
     "concatenate",
     "einsum",
     "stack",

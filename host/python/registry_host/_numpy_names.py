@@ -73,7 +73,9 @@ class _TensorMethods:
         """A list of views: so many equal parts along `axis`, or the parts between these indices."""
         (axis,) = _axes("split", axis, self.ndim)
         extent = self.shape[axis]
-        if isinstance(indices_or_sections, SupportsIndex) and not getattr(indices_or_sections, "ndim", 0):
+        if isinstance(indices_or_sections, SupportsIndex) and not getattr(
+            indices_or_sections, "ndim", 0
+        ):
             count = operator.index(indices_or_sections)
             if count < 1 or extent % count:
                 raise _refusal("split", f"{extent} elements don't make {count} equal parts")

@@ -15,6 +15,7 @@ mod graph;
 mod handle;
 mod kernel;
 mod logging;
+mod model;
 mod monitor;
 mod op;
 mod pool;
@@ -37,6 +38,7 @@ mod _native {
         graph::{Graph, State},
         handle::Tensor,
         kernel::CustomKernel,
+        model::Model,
         monitor::{Monitor, Sampler},
         op::{Op, op_table},
         pool::Pool,

@@ -42,7 +42,9 @@ def test_any_layout_crosses_by_dlpack(device: rh.Device, layout: str) -> None:
     np.testing.assert_array_equal(np.from_dlpack(device.from_dlpack(array).T), array.T, strict=True)
 
 
-@pytest.mark.parametrize("name", "float32 float16 float64 int32 int64 uint32 uint8 int8 bool".split())
+@pytest.mark.parametrize(
+    "name", "float32 float16 float64 int32 int64 uint32 uint8 int8 bool".split()
+)
 def test_a_dtype_is_kept(device: rh.Device, name: str) -> None:
     array = (np.arange(7) % 3).astype(name)
     for tensor in device.upload(array), device.from_dlpack(array):
