@@ -160,7 +160,10 @@ fn ops_says_how_each_route_runs_each_op() {
             [support("matmul"), support("gelu"), support("reshape")],
             ["native", "decomposed", "view"]
         );
-        assert!(ops.iter().all(|op| op["devices"][route]["why"].is_null()), "{report:#}");
+        for op in ops {
+            let takes_f32 = op["dtypes"].as_array().unwrap().contains(&"f32".into());
+            assert_eq!(op["devices"][route]["why"].is_null(), takes_f32, "{op:#}");
+        }
     }
 }
 

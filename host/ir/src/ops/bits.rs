@@ -58,9 +58,6 @@ pub(super) const OPS: &[Op] = &[
         types: Types::Numbers,
         sample: "8x64 to=T",
         shape: bitcast_shape,
-        view: Some(|signature, x, _| {
-            Ok((signature.dtype("to")? == signature.inputs[0].dtype).then(|| x.clone()))
-        }),
         decompose: |call| call.finish(call.raw(&call.inputs[0]).bitcast(call.outputs[0].dtype)),
         ..UNARY
     },
