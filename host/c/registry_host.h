@@ -36,6 +36,11 @@ typedef struct rh_attrs rh_attrs;
 typedef struct rh_device rh_device;
 
 /*
+ An ONNX model, with its weights on a device. Any thread may run it.
+ */
+typedef struct rh_model rh_model;
+
+/*
  Finds devices and opens them. It probes a backend when first asked, and keeps the answer.
  */
 typedef struct rh_registry rh_registry;
@@ -361,7 +366,54 @@ rh_status rh_attrs_set_tensor(rh_attrs *attrs, const char *name, const rh_tensor
 void rh_attrs_free(rh_attrs *attrs);
 
 /*
- Frees the JSON of rh_registry_report or rh_device_selection, whose length must be unchanged.
+ Loads a model's file, and any external data from its folder. A damaged or unreadable file is
+ RH_ERROR_ARGUMENT. If the device can't run some nodes, RH_ERROR_UNSUPPORTED lists them all.
+ */
+rh_status rh_model_open(const rh_device *device, const char *path, rh_model **model);
+
+/*
+ As rh_model_open, for the bytes of a file that has no external data. They are not kept.
+ */
+rh_status rh_model_from_bytes(const rh_device *device,
+                              const void *data,
+                              size_t size,
+                              rh_model **model);
+
+/*
+ Gives the names of the inputs, in the model's order. They last until `model` is freed.
+ */
+rh_status rh_model_inputs(const rh_model *model, const char *const **names, size_t *count);
+
+/*
+ Gives the names of the outputs, in the model's order. They last until `model` is freed.
+ */
+rh_status rh_model_outputs(const rh_model *model, const char *const **names, size_t *count);
+
+/*
+ Gives JSON with the dtypes and shapes of the inputs and outputs, and the model's operators.
+ Free it with rh_string_free.
+ */
+rh_status rh_model_describe(const rh_model *model, char **json);
+
+/*
+ Runs the model on a tensor for each of its inputs, in the order of rh_model_inputs.
+
+ `outputs` gets a new tensor for each of rh_model_outputs, and NULL in the rest of its
+ `output_capacity` places. Too few places is an error.
+ */
+rh_status rh_model_run(const rh_model *model,
+                       rh_tensor *const *inputs,
+                       size_t input_count,
+                       rh_tensor **outputs,
+                       size_t output_capacity);
+
+/*
+ Frees a model. The tensors that it gave stay valid.
+ */
+void rh_model_free(rh_model *model);
+
+/*
+ Frees JSON text that another function gave, whose length must be unchanged.
  */
 void rh_string_free(char *string);
 

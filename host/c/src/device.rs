@@ -137,7 +137,10 @@ pub unsafe extern "C" fn rh_run(
 /// # Safety
 ///
 /// `inputs` is null or holds `count` handles, each of them null or live during `'a`.
-unsafe fn tensors<'a>(inputs: *const *mut rh_tensor, count: usize) -> Result<Vec<&'a Tensor>> {
+pub(crate) unsafe fn tensors<'a>(
+    inputs: *const *mut rh_tensor,
+    count: usize,
+) -> Result<Vec<&'a Tensor>> {
     // SAFETY: as the caller promises.
     let handles = unsafe { array("inputs", inputs, count)? };
     let tensor = |(at, handle): (usize, &*mut rh_tensor)| {

@@ -20,6 +20,9 @@ mod dtype;
 mod tensor;
 
 mod attrs;
+
+mod model;
+
 mod handles;
 mod json;
 mod options;

@@ -3,7 +3,8 @@
 use std::fmt;
 
 /// The length of one axis of a model's input or output.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(untagged)]
 pub enum Dim {
     /// This length.
     Fixed(usize),

@@ -5,25 +5,27 @@ use std::fmt;
 use std::path::Path;
 
 use registry_runtime::{Device, Result};
+use serde::Serialize;
 
 use crate::file::{Declared, ModelFile};
 use crate::program::{Built, Constant, build, given_inputs};
 use crate::{Dim, ElementType};
 
 /// An input or an output of a model. It prints as its type, such as `i64[batch, 128]`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ValueInfo {
     /// Its name.
     pub name: String,
     /// The type of its elements. It is named `undefined` for an output that doesn't declare one.
+    #[serde(rename = "dtype")]
     pub element: ElementType,
     /// Its shape, unless the model leaves even the number of axes open.
     pub shape: Option<Vec<Dim>>,
 }
 
 /// A description of a model, and of what one device can't run of it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ModelInfo {
     /// The inputs, in the model's order.

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use registry_core::DType;
+use registry_core::{DType, DeviceError};
 use registry_runtime::{Error, Graph, Tensor};
 use rustc_hash::FxHashMap;
 
@@ -107,6 +107,31 @@ impl Driver<'_> {
         Evaluator { program: self.program, driver: Some(self) }
     }
 
+    /// A backend that declines to compile a segment names only an op. Running the nodes one at a time
+    /// finds the node.
+    fn blame(
+        &self,
+        error: Error,
+        body: usize,
+        start: usize,
+        variant: &Variant,
+        scope: &Scope,
+    ) -> Error {
+        let declined = matches!(
+            error,
+            Error::MissingDType { .. } | Error::Device { error: DeviceError::Unsupported(_), .. }
+        );
+        let Some(Outcome { end, .. }) = variant.outcome.get().filter(|_| declined) else {
+            return error;
+        };
+        let (driver, mut scope) = (Driver { observer: None, ..*self }, scope.clone());
+        let mut nodes = self.program.bodies[body].nodes[start..*end].iter();
+        match nodes.try_for_each(|node| driver.evaluator().node(node, &mut scope)) {
+            Err(Stop::Named(named)) => named,
+            _ => error,
+        }
+    }
+
     /// Runs the segment that begins at `start`, and gives its end.
     fn segment(&self, body: usize, start: usize, scope: &mut Scope) -> Result<usize, Error> {
         let new = || Arc::new(Segment::new(Arc::clone(self.program), body, start));
@@ -117,13 +142,14 @@ impl Driver<'_> {
             Data::Host(_) => None,
         });
         let inputs: Vec<&Tensor> = [&variant.tag].into_iter().chain(tensors).collect();
+        let blame = |error| self.blame(error, body, start, &variant, scope);
         if let Some(observer) = self.observer {
-            observer.segment([body, start], &segment.graph, &inputs)?;
+            observer.segment([body, start], &segment.graph, &inputs).map_err(blame)?;
         }
         let computes =
             |outcome: &Outcome| outcome.live.iter().any(|it| matches!(it.1, Source::Result(_)));
         let results = match variant.outcome.get().is_none_or(computes) {
-            true => segment.graph.run(&inputs)?,
+            true => segment.graph.run(&inputs).map_err(blame)?,
             false => Vec::new(),
         };
         let (outcome, mut results) = (variant.outcome.get(), results.into_iter());

@@ -34,8 +34,8 @@ class ValueInfo:
     """The dtype of the tensors that hold it on the model's device, if its type is declared."""
 
     def __str__(self) -> str:
-        dims = ["..."] if self.shape is None else ["?" if it is None else it for it in self.shape]
-        return f"{self.dtype}[{', '.join(map(str, dims))}]"
+        dims = ("...",) if self.shape is None else self.shape
+        return f"{self.dtype}[{', '.join('?' if it is None else str(it) for it in dims)}]"
 
 
 class Model:
@@ -45,9 +45,11 @@ class Model:
     device can't run some nodes, an `UnsupportedError` lists them all.
     """
 
-    def __init__(self, source: str | PathLike[str] | bytes, device: Device | str = "auto") -> None:
+    def __init__(
+        self, source: str | PathLike[str] | bytes | bytearray, device: Device | str = "auto"
+    ) -> None:
         self.device = _registry.open(device) if isinstance(device, str) else device
-        given = bytes(source) if isinstance(source, bytearray | memoryview) else source
+        given = bytes(source) if isinstance(source, bytearray) else source
         self._model = _native.Model(given, self.device)
         self.inputs, self.outputs = (
             tuple(

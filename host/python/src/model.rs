@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
-use registry_host::{self as host, Dim, ValueInfo};
+use registry_host::{self as host, ValueInfo};
 use serde_json::{Value, json};
 
 use crate::device::Device;
@@ -58,14 +58,8 @@ impl Model {
 
     /// The inputs and the outputs as JSON, each with the dtype that holds it.
     fn describe(&self) -> String {
-        let dim = |dim: &Dim| match dim {
-            Dim::Fixed(length) => json!(length),
-            Dim::Named(name) => json!(name),
-            Dim::Any => Value::Null,
-        };
         let describe = |info: &ValueInfo| {
-            let shape = info.shape.as_ref().map(|dims| dims.iter().map(dim).collect::<Value>());
-            json!([info.name, info.element.name(), shape, info.element.dtype_on(self.0.device())])
+            json!([info.name, info.element, info.shape, info.element.dtype_on(self.0.device())])
         };
         let lists = [self.0.inputs(), self.0.outputs()];
         json!(lists.map(|list| list.iter().map(describe).collect::<Value>())).to_string()

@@ -12,7 +12,7 @@ import registry_host as rh
 from onnx_models import parsed
 
 ADD = "(float[4] x) => (float[4] y) { y = Add(x, w) }"
-W = np.float32([1, 2, 3, 4])
+W = np.array([1, 2, 3, 4], np.float32)
 
 
 def adds(source: Path | bytes, device: rh.Device) -> bool:

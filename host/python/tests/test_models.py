@@ -14,8 +14,8 @@ from conftest import open_route
 from onnx_models import assert_agree, loaded, parsed, peer
 
 AFFINE = "(float[n, 2] x, int64 k) => (float[n, 2] y, int64 j) { y = Mul(x, w) j = Neg(k) }"
-W = np.float32([2, 3])
-X = np.float32([[1, 2]])
+W = np.array([2, 3], np.float32)
+X = np.array([[1, 2]], np.float32)
 
 FLATTEN = """(float[b, s, 4] x) => (float[b, ?] y) {
     shape = Shape(x) zero = Constant<value_ints = [0]>() rest = Constant<value_ints = [-1]>()
@@ -58,7 +58,7 @@ def test_all_that_cannot_run_is_listed_at_once(cpu: rh.Device) -> None:
         y = Pad<mode = "mirror">(c, pads)
     }"""
     with pytest.raises(rh.UnsupportedError) as raised:
-        loaded(text, cpu, pads=np.int64([0, 0]))
+        loaded(text, cpu, pads=np.array([0, 0], np.int64))
     assert [line.strip() for line in str(raised.value).splitlines()[1:]] == [
         "own.Mystery node `a`: the operator is not supported",
         "Relu node `b`: the attribute `extra` is not supported",
@@ -67,16 +67,22 @@ def test_all_that_cannot_run_is_listed_at_once(cpu: rh.Device) -> None:
     ]
 
 
+def test_a_node_that_the_backend_declines_is_named(routes: dict[str, rh.Device]) -> None:
+    model = loaded("(double[2] x) => (double[2] y) { a = Neg(x) y = Exp(a) }", routes["lavapipe"])
+    with pytest.raises(rh.UnsupportedError, match="Exp node `y`"):
+        model.run({"x": [1, 2]})
+
+
 def test_a_failing_node_is_named(cpu: rh.Device) -> None:
     model = loaded("(float[n] x) => (float[?] y) { y = Add(x, w) }", cpu, w=W)
     with pytest.raises(rh.ShapeError, match="Add node `y`"):
-        model.run({"x": np.float32([1, 2, 3])})
+        model.run({"x": np.array([1, 2, 3], np.float32)})
     assert model.run({"x": W})["y"].numpy().tolist() == [4, 6]
 
 
 def test_an_index_out_of_range_fails_the_read(device: rh.Device) -> None:
     text = "(int64[1, 2] at) => (float[1] y) { y = GatherND(w, at) }"
-    model = loaded(text, device, w=np.float32([[1, 2], [3, 4]]))
+    model = loaded(text, device, w=np.array([[1, 2], [3, 4]], np.float32))
     with pytest.raises(rh.FaultError):
         model.run({"at": [[0, 2]]})["y"].numpy()
     assert model.run({"at": [[-1, 0]]})["y"].item() == 3
@@ -117,7 +123,7 @@ def test_shapes_and_branches_may_depend_on_data(device: rh.Device) -> None:
     source = parsed(text).SerializeToString()
     model, session = rh.Model(source, device), peer(source)
     for x in ([1.5, -1, 2], [0.5, -1, -2], [-1, -1, -1], [4, 0.25], [1.5, -1, 1]):
-        assert_agree(model, session, {"x": np.float32(x)}, 0)
+        assert_agree(model, session, {"x": np.array(x, np.float32)}, 0)
     assert "The host drives NonZero node `at`" in str(model.explain({"x": [2, 3]}))
 
 
@@ -159,6 +165,12 @@ def test_random_numbers_change_unless_they_have_a_seed(cpu: rh.Device) -> None:
     assert abs(new.mean() - 3) < 0.25 and abs(new.std() - 2) < 0.25
 
 
+def test_bernoulli_draws_with_each_chance(cpu: rh.Device) -> None:
+    model = loaded("(float[n, 3] p) => (float[n, 3] y) { y = Bernoulli<seed = 1.0>(p) }", cpu)
+    never, seldom, always = model.run({"p": [[0, 0.2, 1]] * 4000})["y"].numpy().mean(0)
+    assert never == 0 and abs(seldom - 0.2) < 0.04 and always == 1
+
+
 def test_it_runs_on_an_isolated_device() -> None:
     model = loaded(FLATTEN, open_route("cpu", isolate=True))
     assert model.run({"x": [[[1, -2, 3, -4]]]})["y"].numpy().tolist() == [[1, 0, 3, 0]]
@@ -192,6 +204,14 @@ def test_the_command_runs_explains_and_profiles(tmp_path: Path) -> None:
     for inputs, words in [(["z=1"], "no input `z`"), (["k=1"], "`x` is missing"), ("123", "many")]:
         wrong = command(tmp_path, "run", "m.onnx", *inputs)
         assert wrong.returncode == 2 and words in wrong.stderr
+
+
+def test_the_command_times_a_model(tmp_path: Path) -> None:
+    (tmp_path / "m.onnx").write_bytes(parsed(AFFINE, w=W).SerializeToString())
+    report = json.loads(command(tmp_path, "bench", "m.onnx", "--dim", "n=8", "--json").stdout)
+    assert report["shapes"] == {"x": [8, 2], "k": []} and report["devices"][0]["seconds"] > 0
+    wrong = command(tmp_path, "bench", "m.onnx", "--dim", "batch=8")
+    assert wrong.returncode == 2 and "no dimension `batch`" in wrong.stderr
 
 
 def test_the_command_inspects(tmp_path: Path) -> None:

@@ -26,7 +26,7 @@ INEXACT = {
 }
 
 
-def is_ordinary(model: onnx.ModelProto) -> bool:
+def is_ordinary(model: Any) -> bool:
     """Whether it uses only the default domain, and tensors of the ordinary types."""
     values = [*model.graph.input, *model.graph.output]
     return all(value.type.tensor_type.elem_type in ORDINARY for value in values) and all(

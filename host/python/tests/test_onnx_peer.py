@@ -50,7 +50,7 @@ def case(op: str, *inputs: Any, outputs: str = "y", opset: int = 21, **attribute
 def grouped(steps: int, room: int, used: list[int], **attributes: Any) -> Any:
     operands = [f(len(used), steps, 64), f(len(used), steps, 32), f(len(used), steps, 32)]
     cache = [f(len(used), 2, room, 16), f(len(used), 2, room, 16)]
-    lengths = [np.int32(used) - 1, np.int32(max(used))]
+    lengths = [np.array(used, np.int32) - 1, np.int32(max(used))]
     tables = [f(9, 8), f(9, 8)] if attributes.get("do_rotary") else []
     # What a cache holds past its sequence's end is unspecified.
     for each in cache:
@@ -68,7 +68,7 @@ def grouped(steps: int, room: int, used: list[int], **attributes: Any) -> Any:
 
 
 SCALE, ZERO = np.float32(0.02), np.uint8(120)
-MASK = np.int32([[1, 1, 1], [1, 1, 0]])
+MASK = np.array([[1, 1, 1], [1, 1, 0]], np.int32)
 CASES = [
     case("Softmax", f(2, 3, 4), opset=11, axis=1),
     case("Hardmax", f(2, 3, 4), opset=11),
@@ -80,19 +80,41 @@ CASES = [
     case("ReduceSum", f(2, 3), opset=11, axes=[1], keepdims=0),
     case("TopK", f(3, 5), outputs="y at", opset=9, k=2),
     case("Upsample", f(1, 1, 3, 4), opset=7, scales=[1.0, 1.0, 2.0, 1.5], mode="linear"),
-    case("Resize", f(1, 1, 5, 7), np.float32([1, 1, 0.6, 0.6]), opset=10),
-    case("Resize", f(1, 1, 3, 10), np.float32([1, 1, 1.7, 1.3]), opset=10),
-    case("Resize", f(1, 1, 10, 10), None, np.float32([1, 1, 0.7, 0.9]), mode="linear"),
+    case("Resize", f(1, 1, 5, 7), np.array([1, 1, 0.6, 0.6], np.float32), opset=10),
+    case("Resize", f(1, 1, 3, 10), np.array([1, 1, 1.7, 1.3], np.float32), opset=10),
+    case("Resize", f(1, 1, 10, 10), None, np.array([1, 1, 0.7, 0.9], np.float32), mode="linear"),
     case("ConvTranspose", f(1, 4, 5), f(4, 3, 4), f(6), group=2, strides=[3], pads=[1, 2]),
     case("MaxPool", f(2, 3, 5, 6), outputs="y at", kernel_shape=[2, 3], pads=[1, 1, 0, 1]),
     case("MatMulInteger", u8(3, 1000), u8(1000, 4), ZERO, np.uint8(3)),
     case("ConvInteger", u8(1, 70, 4, 4), u8(4, 35, 3, 3), ZERO, group=2, pads=[1, 1, 1, 1]),
+    case(
+        "RoiAlign",
+        f(2, 3, 9, 8),
+        np.array([[0, 1, 7, 9], [-3, 2, 4.5, 3], [2, 2, 20, 6]], np.float32),
+        [1, 0, 1],
+        output_height=2,
+        output_width=3,
+    ),
     case("Det", f(3, 4, 4)),
-    case("Unique", np.int64(u8(20, 2) // 128), outputs="y first inverse counts", axis=0, sorted=0),
-    case("NonMaxSuppression", f(2, 300, 4), f(2, 2, 300), [200], np.float32([0.3])),
+    case(
+        "Unique",
+        np.array(u8(20, 2) // 128, np.int64),
+        outputs="y first inverse counts",
+        axis=0,
+        sorted=0,
+    ),
+    case("NonMaxSuppression", f(2, 300, 4), f(2, 2, 300), [200], np.array([0.3], np.float32)),
     case(
         "LSTM",
-        *[f(4, 2, 3), f(2, 8, 3), f(2, 8, 2), f(2, 16), np.int32([4, 2]), f(2, 2, 2), f(2, 2, 2)],
+        *[
+            f(4, 2, 3),
+            f(2, 8, 3),
+            f(2, 8, 2),
+            f(2, 16),
+            np.array([4, 2], np.int32),
+            f(2, 2, 2),
+            f(2, 2, 2),
+        ],
         f(2, 6),
         outputs="y h c",
         hidden_size=2,
@@ -136,7 +158,7 @@ CASES = [
         i8(3, 9),
         SCALE,
         np.int8(1),
-        np.int32([1, 2, 3]),
+        np.array([1, 2, 3], np.int32),
         transB=1,
     ),
     case("ms.QLinearAdd", u8(9), SCALE, ZERO, u8(9), SCALE, ZERO, np.float32(0.037), ZERO),
@@ -158,7 +180,7 @@ CASES = [
         block_size=16,
     ),
     case("ms.Attention", f(2, 3, 8), f(8, 24) / 3, f(24), MASK, num_heads=2),
-    case("ms.Attention", f(2, 3, 8), f(8, 24) / 3, f(24), np.int32([3, 2]), num_heads=2),
+    case("ms.Attention", f(2, 3, 8), f(8, 24) / 3, f(24), np.array([3, 2], np.int32), num_heads=2),
     case(
         "ms.Attention",
         f(1, 3, 8),
@@ -192,8 +214,15 @@ CASES = [
         num_heads=2,
         unidirectional=1,
     ),
-    case("ms.RotaryEmbedding", f(2, 3, 16), np.int64([2]), f(9, 4), f(9, 4)),
-    case("ms.RotaryEmbedding", f(2, 2, 3, 8), np.int64(MASK), f(9, 4), f(9, 4), interleaved=1),
+    case("ms.RotaryEmbedding", f(2, 3, 16), np.array([2], np.int64), f(9, 4), f(9, 4)),
+    case(
+        "ms.RotaryEmbedding",
+        f(2, 2, 3, 8),
+        np.array(MASK, np.int64),
+        f(9, 4),
+        f(9, 4),
+        interleaved=1,
+    ),
     grouped(5, 0, [5], do_rotary=1),
     grouped(1, 5, [6, 4], do_rotary=1, rotary_interleaved=1),
     grouped(3, 8, [7], local_window_size=3, softcap=2.0),
@@ -208,7 +237,7 @@ def test_a_node_agrees(cpu: rh.Device, source: bytes, inputs: dict[str, Any]) ->
 def sentences(batch: int, length: int) -> dict[str, Any]:
     ids = np.random.default_rng(length).integers(1000, 30000, (batch, length))
     mask = np.arange(length) < length - 2 * np.arange(batch)[:, None]
-    return {"input_ids": ids, "attention_mask": np.int64(mask), "token_type_ids": 0 * ids}
+    return {"input_ids": ids, "attention_mask": np.array(mask, np.int64), "token_type_ids": 0 * ids}
 
 
 def from_wheel(package: str, path: str) -> Path:
@@ -262,7 +291,7 @@ def test_speech_agrees_though_its_length_depends_on_data(cpu: rh.Device) -> None
     for count in (3, 9):
         ids, quiet = (
             np.random.default_rng(count).integers(1, 100, (1, count)),
-            np.float32([0, 1, 0]),
+            np.array([0, 1, 0], np.float32),
         )
-        inputs = {"input": ids, "input_lengths": np.int64([count]), "scales": quiet}
+        inputs = {"input": ids, "input_lengths": np.array([count], np.int64), "scales": quiet}
         assert_agree(model, session, inputs, 1e-4)

@@ -109,6 +109,12 @@ fn wrong_calls_fail_with_their_codes_and_leak_nothing() {
 }
 
 #[test]
+fn a_model_runs_and_leaks_nothing() {
+    let tree = Tree::with(&[]);
+    tree.valgrind(&tree.compile("tests/programs/c_model.c"), &[]).exits(0);
+}
+
+#[test]
 fn the_application_decides_what_else_is_loaded() {
     let tree = Tree::with(&[example("reporter")]);
     let tree = Tree(tree.0.with_file(&example("npu")));

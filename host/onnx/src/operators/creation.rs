@@ -1,13 +1,13 @@
 //! Operators that make tensors from shapes and numbers.
 
 use registry_core::DType;
-use registry_runtime::Attrs;
+use registry_runtime::{Attrs, Tensor};
 
 use super::call::required;
 use super::tensors::{count, dims, length, lengths, positions};
 use super::{Call, Operator, Outputs, operator};
 use crate::ElementType;
-use crate::stop::invalid;
+use crate::stop::{Result, invalid};
 use crate::value::Value;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -38,6 +38,11 @@ pub(super) const OPERATORS: &[Operator] = &[
         )
     })
     .exact(),
+    operator("Bernoulli", "dtype seed", |c| {
+        let chances = c.wide(0)?;
+        let draws = drawn(c, "random_uniform", chances.shape(), chances.dtype())?;
+        c.give_as(c.element_attribute("dtype", c.element(0)?)?, draws.less(&chances)?)
+    }),
     operator("RandomNormal", "dtype mean scale seed shape", |c| random(c, true)),
     operator("RandomNormalLike", "dtype mean scale seed", |c| random(c, true)).exact(),
     operator("RandomUniform", "dtype high low seed shape", |c| random(c, false)),
@@ -86,11 +91,16 @@ fn range(c: &Call<'_>) -> Outputs {
 }
 
 /// A node with a seed gives the same numbers in each run, and one without gives new ones.
-fn random(c: &Call<'_>, is_normal: bool) -> Outputs {
+fn drawn(c: &Call<'_>, op: &str, shape: &[usize], dtype: DType) -> Result<Tensor> {
     let seed = match c.maybe_float("seed")? {
         Some(seed) => (seed as f32).to_bits(),
         None => c.driven().map(|()| fastrand::u32(..))?,
     };
+    let attrs = Attrs::new().with("shape", shape).with("dtype", dtype).with("seed", seed);
+    Ok(c.device().run(op, &[], &attrs)?.swap_remove(0))
+}
+
+fn random(c: &Call<'_>, is_normal: bool) -> Outputs {
     let (shape, own) = match c.optional(0) {
         Some(like) => (like.shape().to_vec(), like.element),
         None => (lengths(&required(c.ints("shape")?, "shape")?)?, ElementType::F32),
@@ -102,7 +112,5 @@ fn random(c: &Call<'_>, is_normal: bool) -> Outputs {
         }
     };
     let element = c.element_attribute("dtype", own)?;
-    let attrs =
-        Attrs::new().with("shape", shape).with("dtype", c.held(element)?).with("seed", seed);
-    c.give_as(element, map!("a * b + c", c.device().run(op, &[], &attrs)?[0], scale, start))
+    c.give_as(element, map!("a * b + c", drawn(c, op, &shape, c.held(element)?)?, scale, start))
 }

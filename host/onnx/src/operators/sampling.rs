@@ -5,9 +5,10 @@ use registry_runtime::{Attrs, Tensor};
 
 use super::call::required;
 use super::tensors::{
-    axes_of, count, dims, length, lengths, picked, positions, stacked, unsqueezed,
+    along, axes_of, count, dims, joined, length, lengths, part, picked, positions, stacked,
+    unsqueezed,
 };
-use super::window::spatial;
+use super::window::{Window, spatial};
 use super::{Call, Operator, Outputs, operator};
 use crate::stop::{Result, invalid, unsupported};
 
@@ -20,6 +21,12 @@ pub(super) const OPERATORS: &[Operator] = &[
         resize,
     ),
     operator("Upsample", "mode=nearest|linear scales", resize),
+    operator(
+        "RoiAlign",
+        "coordinate_transformation_mode=half_pixel|output_half_pixel mode=avg output_height output_width sampling_ratio spatial_scale",
+        roi_align,
+    ),
+    operator("DeformConv", "dilations group kernel_shape offset_group pads strides", deformable),
     operator("AffineGrid", "align_corners", affine_grid),
     operator(
         "GridSample",
@@ -207,4 +214,92 @@ fn grid_sample(c: &Call<'_>) -> Outputs {
         });
     }
     c.give(sampled(&x, &axes)?.reshape([&x.shape()[..2], places].concat())?)
+}
+
+/// Each bin is the mean of a grid of bilinear samples. That is separable, so a region's bins are the
+/// image between two matrices of weights.
+fn roi_align(c: &Call<'_>) -> Outputs {
+    /// The most elements of images to gather at once.
+    const MOST_GATHERED: usize = 1 << 26;
+    let (x, regions, images) = (c.wide(0)?, c.wide(1)?, c.tensor(2)?);
+    let ([_, channels, height, width], [total, _]) = (dims(&x)?, dims(&regions)?);
+    let default = if c.node.opset < 16 { "output_half_pixel" } else { "half_pixel" };
+    let is_centred = c.text("coordinate_transformation_mode", default)? == "half_pixel";
+    let corners = map!(
+        "a * b - c",
+        regions,
+        c.float("spatial_scale", 1.0)?,
+        if is_centred { 0.5 } else { 0.0 }
+    );
+    let (rows, columns) =
+        (c.positive("output_height", Some(1))?, c.positive("output_width", Some(1))?);
+    if total == 0 {
+        return c.give(c.device().zeros(x.dtype(), [0, channels, rows, columns])?);
+    }
+    let weights = |corner: usize, bins: usize, len: usize| {
+        let edge = |at| along(&picked(&corners, 1, at)?, 0, 4);
+        let (start, least) = (edge(corner)?, if is_centred { f64::NEG_INFINITY } else { 1.0 });
+        let bin = map!("max(b - a, c) / d", start, edge(corner + 2)?, least, bins);
+        let (samples, most) = match length(c.int("sampling_ratio", 0)?)? {
+            0 => {
+                c.driven()?;
+                let samples = op!("ceil", bin);
+                let most = samples.max()?.cast(DType::I32)?.item::<i32>()?;
+                (samples, most.max(1) as usize)
+            }
+            fixed => (c.device().full(x.dtype(), [], fixed as f64)?, fixed),
+        };
+        let all =
+            |len, axis| Result::<_>::Ok(positions(c.device(), len, axis, 4)?.cast(x.dtype())?);
+        let sample = all(most, 2)?;
+        let at = map!("a + b * (c + (d + 0.5) / e)", start, bin, all(bins, 1)?, sample, samples);
+        let tent =
+            "where(c < d && a >= -1 && a <= e, max(1 - abs(clip(a, 0, e - 1) - b), 0) / d, 0)";
+        Result::<_>::Ok(
+            map!(tent, at, all(len, 3)?, sample, samples, len)
+                .sum_axes(&[2], false)?
+                .reshape([total, 1, bins, len])?,
+        )
+    };
+    let (down, across) = (weights(1, rows, height)?, weights(0, columns, width)?);
+    let step = (MOST_GATHERED / count(&x.shape()[1..]).max(1)).max(1);
+    let some = |start: usize| {
+        let own = |all: &Tensor| part(all, 0, start, step.min(total - start));
+        Ok(
+            op!("matmul", own(&down)?.matmul(&x.gather(&own(&images)?, 0)?)?, own(&across)?; transpose_b = true),
+        )
+    };
+    c.give(joined(&(0..total).step_by(step).map(some).collect::<Result<Vec<_>>>()?, 0)?)
+}
+
+/// A convolution whose taps are each moved by an offset, and sampled linearly there.
+fn deformable(c: &Call<'_>) -> Outputs {
+    let (x, weight) = (c.wide(0)?, c.wide(1)?);
+    let (image, groups, sets) =
+        (spatial(x.shape())?, c.positive("group", Some(1))?, c.positive("offset_group", Some(1))?);
+    let window = Window::explicit(c, spatial(weight.shape())?, image.len())?;
+    let (places, batch, channels) = (window.places(image, false)?, x.shape()[0], x.shape()[1]);
+    let (rows, points) = (batch * sets, [count(&window.size), count(&places)]);
+    let offsets = c.wide(2)?.reshape([rows, points[0], image.len(), points[1]])?;
+    let moved = |axis| {
+        let at = window
+            .coordinates(c.device(), &places, axis)?
+            .cast(x.dtype())?
+            .add(&picked(&offsets, 2, axis)?)?;
+        taps(&at.reshape([rows, count(&points)])?, "linear")
+    };
+    let axes = (0..image.len()).map(moved).collect::<Result<Vec<_>>>()?;
+    let mut samples = sampled(&x.reshape([&[rows, channels / sets], image].concat())?, &axes)?;
+    if let Some(mask) = c.maybe_wide(4)? {
+        samples = samples.mul(&mask.reshape([rows, 1, count(&points)])?)?;
+    }
+    let (outputs, terms) = (weight.shape()[0], count(&weight.shape()[1..]));
+    let y = weight
+        .reshape([groups, outputs / groups, terms])?
+        .matmul(&samples.reshape([batch, groups, terms, points[1]])?)?;
+    let y = y.reshape([&[batch, outputs], &places[..]].concat())?;
+    c.give(match c.maybe_wide(3)? {
+        Some(bias) => y.add(&along(&bias, 1, y.shape().len())?)?,
+        None => y,
+    })
 }

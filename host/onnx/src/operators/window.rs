@@ -98,6 +98,23 @@ impl Window {
         (0..image.len()).map(places).collect()
     }
 
+    /// For `[taps, places]`: the coordinate on one axis of the image, which may be outside it.
+    pub fn coordinates(&self, device: &Device, places: &[usize], axis: usize) -> Result<Tensor> {
+        let scaled = |shape: &[usize], side: usize, step: usize| {
+            let all = positions(device, count(shape), side, 2)?;
+            Result::<_>::Ok(map!(
+                "a / b % c * d",
+                all,
+                count(&shape[axis + 1..]),
+                shape[axis],
+                step
+            ))
+        };
+        let (tap, place) =
+            (scaled(&self.size, 0, self.dilation[axis])?, scaled(places, 1, self.stride[axis])?);
+        Ok(map!("a + b - c", tap, place, self.before[axis]))
+    }
+
     /// For `[taps, places]`: the position in the flattened image, and whether it is inside the image.
     /// Those outside have the position 0.
     pub fn taps(
@@ -111,24 +128,8 @@ impl Window {
         }
         let (mut flat, mut inside) =
             (device.zeros(DType::I32, [1, 1])?, device.full(DType::Bool, [1, 1], 1.0)?);
-        let [tap, place] = [(&self.size[..], 0), (places, 1)]
-            .map(|(shape, at)| positions(device, count(shape), at, 2));
-        let (tap, place) = (tap?, place?);
         for (axis, &len) in image.iter().enumerate() {
-            let scaled = |all: &Tensor, shape: &[usize], step: usize| {
-                Result::<_>::Ok(map!(
-                    "a / b % c * d",
-                    all,
-                    count(&shape[axis + 1..]),
-                    shape[axis],
-                    step
-                ))
-            };
-            let (tap, place) = (
-                scaled(&tap, &self.size, self.dilation[axis])?,
-                scaled(&place, places, self.stride[axis])?,
-            );
-            let at = map!("a + b - c", tap, place, self.before[axis]);
+            let at = self.coordinates(device, places, axis)?;
             (flat, inside) =
                 (map!("a * b + c", flat, len, at), map!("a && b >= 0 && b < c", inside, at, len));
         }

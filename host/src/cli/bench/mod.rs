@@ -1,8 +1,11 @@
 //! `registry-host bench`.
 
 mod cases;
+mod model;
 mod timing;
 mod workload;
+
+use std::path::PathBuf;
 
 use clap::Args;
 use registry_discovery::table::{Cell, Style, Table};
@@ -17,6 +20,12 @@ use crate::{Device, DeviceError, DeviceType, Error};
 
 #[derive(Args)]
 pub(super) struct Bench {
+    /// Time this model, on inputs that are all ones, in place of the cases
+    #[arg(value_name = "MODEL.onnx", conflicts_with_all = ["ops", "cases", "size"])]
+    model: Option<PathBuf>,
+    /// The length of one of the model's named dimensions, which is otherwise 1 (repeatable)
+    #[arg(long = "dim", value_name = "NAME=LENGTH", requires = "model", value_parser = model::name_and_length)]
+    dims: Vec<(String, usize)>,
     /// Run only the cases of this op, or with this name (repeatable)
     #[arg(long = "op", value_name = "NAME")]
     ops: Vec<String>,
@@ -56,6 +65,9 @@ struct Measured {
 
 impl Bench {
     pub(super) fn run(self, context: &mut Context) -> Outcome {
+        if let Some(path) = &self.model {
+            return self.run_model(context, path);
+        }
         let known = cases::all(20);
         if let Some(unknown) =
             self.ops.iter().find(|name| !known.iter().any(|case| case.answers_to(name)))
@@ -167,6 +179,13 @@ impl Measured {
     }
 }
 
+fn time(seconds: f64) -> Cell {
+    match seconds < 1e-3 {
+        true => format!("{:.2} µs", seconds * 1e6).into(),
+        false => format!("{:.2} ms", seconds * 1e3).into(),
+    }
+}
+
 fn print(context: &mut Context, report: &DeviceReport) {
     context.out.styled(
         Style::Bold,
@@ -176,8 +195,7 @@ fn print(context: &mut Context, report: &DeviceReport) {
     let mut notes = Vec::new();
     for case in &report.cases {
         let time = match case.seconds {
-            Some(seconds) if seconds < 1e-3 => format!("{:.2} µs", seconds * 1e6).into(),
-            Some(seconds) => format!("{:.2} ms", seconds * 1e3).into(),
+            Some(seconds) => time(seconds),
             None if case.error.is_some() => Cell::new(Style::Bad, "failed"),
             None => Cell::new(Style::Dim, "skipped"),
         };

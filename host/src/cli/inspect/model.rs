@@ -4,40 +4,22 @@ use std::path::Path;
 
 use registry_discovery::table::{Cell, Style, Table};
 use registry_discovery::text::printable;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::cli::failure::FAILED;
 use crate::cli::{Context, Failure, Outcome};
-use crate::{Device, Dim, ModelInfo, ValueInfo};
+use crate::{Device, ModelInfo};
 
 pub(super) fn inspect(context: &mut Context, path: &Path, device: &Device) -> Outcome {
     let info = ModelInfo::read(path, device)?;
     if context.json {
-        let describe = |values: &[ValueInfo]| values.iter().map(record).collect::<Value>();
-        context.out.json(&json!({
-            "path": path.to_string_lossy(),
-            "inputs": describe(&info.inputs),
-            "outputs": describe(&info.outputs),
-            "opsets": info.opsets,
-            "operators": info.operators,
-            "weight_bytes": info.weight_bytes,
-            "device": device.id(),
-            "unsupported": info.unsupported,
-        }));
+        let mut record = json!(info);
+        (record["path"], record["device"]) = (json!(path.to_string_lossy()), json!(device.id()));
+        context.out.json(&record);
     } else {
         context.out.table(&table(path, &info, device));
     }
     if info.unsupported.is_empty() { Ok(()) } else { Err(Failure::silent(FAILED)) }
-}
-
-fn record(value: &ValueInfo) -> Value {
-    let dim = |dim: &Dim| match dim {
-        Dim::Fixed(length) => json!(length),
-        Dim::Named(name) => json!(name),
-        Dim::Any => Value::Null,
-    };
-    let shape = value.shape.as_ref().map(|dims| dims.iter().map(dim).collect::<Value>());
-    json!({"name": value.name, "dtype": value.element.name(), "shape": shape})
 }
 
 fn table(path: &Path, info: &ModelInfo, device: &Device) -> Table {
