@@ -59,16 +59,16 @@ impl ElementType {
 
     /// The dtype of the tensors that hold it on `device`, if there is one.
     ///
-    /// That is the dtype of the same name where the device has it. Otherwise 8- and 16-bit integers
+    /// That is the dtype of the same name where the device has it. Otherwise 16-bit integers
     /// are held in `i32`, `u64` as the same bits in `i64`, and `i64` in `i32`.
     pub fn dtype_on(self, device: &Device) -> Option<DType> {
         let other = match self {
-            Self::I8 | Self::I16 | Self::U16 | Self::I64 => Some(DType::I32),
+            Self::I16 | Self::U16 | Self::I64 => Some(DType::I32),
             Self::U64 => Some(DType::I64),
             _ => None,
         };
         let choices = [self.own_dtype(), other];
-        choices.into_iter().flatten().find(|dtype| device.entry().dtypes.contains(dtype))
+        choices.into_iter().flatten().find(|&dtype| device.require(dtype).is_ok())
     }
 
     /// The bytes of one element in a file, for the types that can run.

@@ -127,6 +127,25 @@ def test_shapes_and_branches_may_depend_on_data(device: rh.Device) -> None:
     assert "The host drives NonZero node `at`" in str(model.explain({"x": [2, 3]}))
 
 
+@pytest.mark.parametrize(("axis", "groups", "fused"), [(-1, 2, True), (2, 2, False), (3, 1, False)])
+def test_attention_in_pieces_is_found(
+    device: rh.Device, axis: int, groups: int, fused: bool
+) -> None:
+    text = f"""(float[2, 2, 3, 8] q, float[2, g, 8, 5] k, float[2, g, 5, 8] v, float[2, 1, 1, 5] m)
+        => (float[2, 2, 3, 8] y) {{
+        s = MatMul(q, k) t = Div(s, c) u = Add(m, t) p = Softmax<axis = {axis}>(u) y = MatMul(p, v)
+    }}"""
+    source, draw = parsed(text, c=np.float32(3)).SerializeToString(), np.random.default_rng(2)
+    shapes = {"q": (2, 2, 3, 8), "k": (2, groups, 8, 5), "v": (2, groups, 5, 8)}
+    inputs = {name: draw.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    # Exporters mask with the least float, and a row of only those attends to every key alike.
+    masked = np.array([[0, 0, 1, 0, 1], [1] * 5], np.float32).reshape(2, 1, 1, 5)
+    inputs["m"] = masked * np.finfo(np.float32).min
+    model = rh.Model(source, device)
+    assert_agree(model, peer(source), inputs, 1e-5)
+    assert ("attention" in model.explain(inputs).module) == fused
+
+
 def test_functions_take_attributes_and_their_defaults(cpu: rh.Device) -> None:
     text = """(float[2] x) => (float[2] y) { a = own.Leak<slope = 0.5>(x) y = own.Twice(a) }
         <domain: "own", opset_import: ["" : 21]>

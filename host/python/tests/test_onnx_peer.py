@@ -251,7 +251,7 @@ def test_minilm_agrees(device: rh.Device, cpu: rh.Device) -> None:
     for shape in [(2, 7), (1, 1), (3, 40)][: 3 if device.id == cpu.id else 1]:
         assert_agree(model, session, sentences(*shape), 1e-4)
     ops = {op for step in model.explain(sentences(2, 7)).steps for op in step.ops}
-    assert {"layer_norm", "gelu"} <= ops and not {"erf", "sqrt"} & ops
+    assert {"layer_norm", "gelu", "attention"} <= ops and not {"erf", "sqrt", "softmax"} & ops
 
 
 def test_quantised_minilm_agrees(cpu: rh.Device) -> None:

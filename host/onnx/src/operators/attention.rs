@@ -4,8 +4,8 @@ use registry_core::DType;
 use registry_runtime::{Attrs, Tensor};
 
 use super::tensors::{
-    along, dims, joined, length, padded, part, picked, positions, repeated, stacked, unsqueezed,
-    widened,
+    along, dims, joined, length, moved, padded, part, picked, positions, repeated, stacked,
+    unsqueezed, widened,
 };
 use super::{Call, Operator, Outputs, operator};
 use crate::stop::{Result, invalid};
@@ -24,6 +24,35 @@ pub(super) const OPERATORS: &[Operator] = &[
         linear,
     ),
 ];
+
+/// The last product of attention that an exporter wrote in pieces. After the product's own operands, its
+/// inputs are the queries, the transposed keys, the scores' factor and divisor, and the mask.
+pub(crate) static ATTENTION_IN_PIECES: Operator = operator("MatMul", "axis", in_pieces);
+
+fn in_pieces(c: &Call<'_>) -> Outputs {
+    let (weights, v, q, k) = (c.tensor(0)?, c.tensor(1)?, c.tensor(2)?, c.tensor(3)?);
+    let rank = weights.shape().len();
+    let outer = &weights.shape()[..rank.saturating_sub(2)];
+    let is_batch =
+        |x: &Tensor| x.shape().len() == rank && x.shape().starts_with(outer) && !x.is_empty();
+    let is_number = |input| {
+        c.optional(input)
+            .is_none_or(|it| it.is_constant() && it.shape().iter().all(|&len| len == 1))
+    };
+    let suits = rank >= 3
+        && c.axis(-1)? == rank - 1
+        && [&q, &k, &v].into_iter().all(is_batch)
+        && weights.shape()[rank - 2..] == [q.shape()[rank - 2], k.shape()[rank - 1]]
+        && is_number(4)
+        && is_number(5);
+    let number = |input| c.optional(input).map_or(Ok(1.0), |_| c.number(input));
+    let scale = if suits { Some(number(4)? / number(5)?) } else { None };
+    if !scale.is_some_and(|scale| scale.is_normal() && scale > 0.0) {
+        return c.give(weights.matmul(&v)?);
+    }
+    let (operands, mask) = ([q, moved(&k, rank - 1, rank - 2)?, v], c.maybe(6)?);
+    c.give(Attention { operands, mask, is_causal: false, scale, softcap: 0.0 }.result()?)
+}
 
 /// `[batch, steps, heads * width]` as `[batch, heads, steps, width]`.
 pub(super) fn split_heads(x: &Tensor, heads: usize) -> Result<Tensor> {

@@ -30,7 +30,7 @@ impl Call<'_> {
     }
 
     pub fn has(&self, dtype: DType) -> bool {
-        self.device().entry().dtypes.contains(&dtype)
+        self.device().require(dtype).is_ok()
     }
 
     pub fn optional(&self, input: usize) -> Option<&Value> {

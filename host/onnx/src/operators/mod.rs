@@ -45,6 +45,7 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+pub(crate) use attention::ATTENTION_IN_PIECES;
 pub(crate) use call::Call;
 pub(crate) use cast::narrowed;
 pub(crate) use node::{Id, Node};
@@ -147,9 +148,9 @@ impl Operator {
             return Some(format!("it is supported in opsets {oldest} to {newest}, not in {opset}"));
         }
         attributes.iter().find_map(|(name, value)| {
-            let known =
+            let mut known =
                 self.attributes.split_whitespace().map(|it| it.split_once('=').unwrap_or((it, "")));
-            let Some((_, choices)) = known.into_iter().find(|(known, _)| known == name) else {
+            let Some((_, choices)) = known.find(|(known, _)| known == name) else {
                 return Some(format!("the attribute `{name}` is not supported"));
             };
             let words = match value {

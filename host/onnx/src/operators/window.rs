@@ -92,7 +92,9 @@ impl Window {
             Ok(room / stride
                 + 1
                 + usize::from(
-                    rounds_up && room % stride > 0 && room.div_ceil(stride) * stride < end,
+                    rounds_up
+                        && !room.is_multiple_of(stride)
+                        && room.div_ceil(stride) * stride < end,
                 ))
         };
         (0..image.len()).map(places).collect()

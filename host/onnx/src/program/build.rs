@@ -7,7 +7,8 @@ use registry_runtime::Device;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::order::{label, operator_name, sorted};
-use super::{Body, Constant, rewrite};
+use super::rewrite::rewrite;
+use super::{Body, Constant};
 use crate::ElementType;
 use crate::file::{self, Attribute, Declared, Function, MAX_DEPTH, Opsets, Problem, Weight};
 use crate::operators::{Id, Node, Operator};
@@ -124,13 +125,13 @@ impl<'a> Builder<'a> {
                 }
             }
             let Some(function) = self.functions.get(&node.key) else { continue };
-            if !known.contains_key(&node.key) {
+            let own = known.get(&node.key).copied().unwrap_or_else(|| {
                 // A function that calls itself finds this entry, and is refused when it is inlined.
                 known.insert(&node.key, 0);
-                let own = self.inlined_count(&function.nodes, depth + 1, known);
-                known.insert(&node.key, own);
-            }
-            count = count.saturating_add(known[&node.key]);
+                self.inlined_count(&function.nodes, depth + 1, known)
+            });
+            known.insert(&node.key, own);
+            count = count.saturating_add(own);
         }
         count
     }
@@ -196,7 +197,7 @@ impl<'a> Builder<'a> {
             self.unusable.extend(reason.map(|reason| (id, reason)));
         }
         self.nodes(&graph.nodes, &mut space, &mut nodes)?;
-        rewrite::log_sum_exp(&mut nodes);
+        rewrite(&mut nodes);
         let output = |Declared { name, .. }: &Declared| {
             space.find(name).flatten().ok_or_else(|| format!("nothing makes the output `{name}`"))
         };
