@@ -1,5 +1,7 @@
 //! Scalar expressions written with ordinary operators, which is how decompositions say what to
 //! compute for each element.
+//!
+//! No backend knows `i8`. A term of that dtype is a node of `u8`, and its casts restore the sign.
 
 use std::cell::RefCell;
 use std::ops;
@@ -51,14 +53,14 @@ impl Terms {
 
     /// A number that is part of the kernel.
     pub fn constant(&self, dtype: DType, value: impl Into<Number>) -> Term<'_> {
-        self.push(dtype, Node::Const(dtype, value.into().bits(dtype)))
+        self.push(dtype, Node::Const(dtype.stored(), value.into().bits(dtype)))
     }
 
     /// A number that is passed at launch, so that other values share the kernel.
     pub fn scalar(&self, dtype: DType, value: impl Into<Number>) -> Term<'_> {
         let position = self.0.borrow().scalars.len();
         self.0.borrow_mut().scalars.push(value.into().bits(dtype));
-        self.push(dtype, Node::Scalar(dtype, position))
+        self.push(dtype, Node::Scalar(dtype.stored(), position))
     }
 
     /// The element's index along `axis` of the shape that the term is evaluated over.
@@ -117,8 +119,8 @@ impl<'a> Term<'a> {
 
     functions! {
         unary: abs = Abs, sqrt = Sqrt, exp = Exp, expm1 = Expm1, log = Log, sin = Sin, cos = Cos,
-            floor = Floor, tanh = Tanh, erf = Erf, erfc = Erfc;
-        binary: min = Min, max = Max, pow = Pow, eq = Eq, ne = Ne, lt = Lt, le = Le
+            log1p = Log1p, floor = Floor, round = Round, tanh = Tanh, erf = Erf, erfc = Erfc;
+        binary: min = Min, max = Max, pow = Pow, atan2 = Atan2, eq = Eq, ne = Ne, lt = Lt, le = Le
     }
 
     pub fn gt(self, other: impl Operand<'a>) -> Self {
@@ -143,11 +145,21 @@ impl<'a> Term<'a> {
     }
 
     pub fn cast(self, to: DType) -> Self {
-        if to == self.dtype { self } else { self.terms.push(to, Node::Cast(to, self.id)) }
+        match (self.dtype, to) {
+            (from, _) if from.stored() == to.stored() => Self { dtype: to, ..self },
+            (DType::I8, _) => ((self.cast(DType::U8).cast(DType::I32) ^ 128.0) - 128.0).cast(to),
+            (from, DType::I8) if from.is_float() => {
+                self.cast(from.widened()).cast(DType::I32).max(-128.0).min(127.0).cast(to)
+            }
+            _ => self.terms.push(to, Node::Cast(to.stored(), self.id)),
+        }
     }
 
     /// The same bits as another type of the same size.
     pub fn bitcast(self, to: DType) -> Self {
+        if self.dtype.stored() == to.stored() {
+            return Self { dtype: to, ..self };
+        }
         self.terms.push(to, Node::Bitcast(to, self.id))
     }
 
@@ -177,7 +189,7 @@ macro_rules! operators {
     )*};
 }
 
-operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem, BitAnd bitand And, BitOr bitor Or, Shr shr Shr);
+operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem, BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor, Shl shl Shl, Shr shr Shr);
 
 impl ops::Neg for Term<'_> {
     type Output = Self;
