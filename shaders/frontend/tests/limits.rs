@@ -137,3 +137,29 @@ fn only_what_the_entry_point_uses_must_suit_the_device() {
     compile_for(Capabilities::empty(), source("")).unwrap();
     refused(compile_for(Capabilities::empty(), source("wide();")), "this device lacks");
 }
+
+#[test]
+fn a_zero_value_counts_its_declared_length() {
+    for declarations in [
+        "const z = array<u32, 500000000>();",
+        "const z = array<array<vec2<u32>, 0x8000,>, 30000u,>();",
+        "const z = A(); alias A = array<u32, N * (N - 1)>; const N: u32 = 1 << 14;",
+        "const z = S().b; struct S { a: u32, b: array<u32, u32(1000000000 / 2)> }",
+        "const N = 4; fn f() { const N = 500000000; _ = array<u32, N>()[3]; }",
+    ] {
+        refused(compile(declarations, "_ = z[3];"), "4194304 elements");
+    }
+    let uses = "x += z[3];".repeat(40);
+    refused(compile("const z = array<i32, 1000000>();", &uses), "4194304 elements");
+    refused(compile("", "x = array<i32, 200000000>()[3];"), "4194304 elements");
+    for length in ["vec2<u32>(500000000).x", "(1u - 2u) / 16u", "u32(HALF * 500000000)"] {
+        let body = format!("x = array<i32, {length}>()[3];");
+        refused(compile("const HALF: f32 = 1 / 2;", &body), "without arguments");
+    }
+
+    let small = "const N = 4u; alias A = array<i32, 2 * N + 1>; struct S { a: A } const z = S();";
+    compile(small, "x = z.a[3] + A()[x] + array<i32, N>()[1];").unwrap();
+    compile("", "var a: array<i32, max(2, 4)>; x = a[x];").unwrap();
+    compile("@group(0) @binding(1) var<storage> big: array<i32, 100000000>;", "x = big[x];")
+        .unwrap();
+}

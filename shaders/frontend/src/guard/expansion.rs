@@ -6,6 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::tokens::Token;
+use super::zeros;
 use crate::{Error, limits};
 
 /// An upper estimate of the elements that a name stands for.
@@ -23,6 +24,8 @@ struct Names<'a> {
     unmeasured: FxHashMap<&'a str, &'a [Token<'a>]>,
     /// Where a name is declared several times, this holds its largest extent.
     extents: FxHashMap<&'a str, Extent>,
+    /// The elements of each zero value, by its offset in the source.
+    zeros: FxHashMap<u32, usize>,
 }
 
 pub fn check<'a>(source: &str, tokens: &'a [Token<'a>]) -> Result<(), Error> {
@@ -36,7 +39,9 @@ pub fn check<'a>(source: &str, tokens: &'a [Token<'a>]) -> Result<(), Error> {
         );
     }
 
-    let mut names = Names { unmeasured: FxHashMap::default(), extents: FxHashMap::default() };
+    let zeros = zeros::measure(source, tokens)?;
+    let mut names =
+        Names { unmeasured: FxHashMap::default(), extents: FxHashMap::default(), zeros };
     let (mut braces, mut locals) = (0usize, FxHashMap::default());
     for (at, token) in tokens.iter().enumerate() {
         match (token.text, declaration(&tokens[at..])) {
@@ -61,6 +66,7 @@ pub fn check<'a>(source: &str, tokens: &'a [Token<'a>]) -> Result<(), Error> {
             return refuse(token, message);
         }
         copied = copied.saturating_add(if extent.is_type { 0 } else { extent.whole });
+        copied = copied.saturating_add(names.zero_elements(token));
         if copied > limits::CONSTANT_ELEMENTS {
             let message = format!(
                 "constants such as `{}` come to more than {} elements, counted at each use: \
@@ -79,7 +85,7 @@ fn is_keyword(token: &Token<'_>) -> bool {
 }
 
 /// The declaration that `tokens` start with, if it is of a constant or a type.
-fn declaration<'a>(tokens: &'a [Token<'a>]) -> Option<&'a [Token<'a>]> {
+pub fn declaration<'a>(tokens: &'a [Token<'a>]) -> Option<&'a [Token<'a>]> {
     let [keyword, name, rest @ ..] = tokens else { return None };
     let is_inside = |token: &&Token<'_>| !matches!(token.text, ";" | "}") && !is_keyword(token);
     (is_keyword(keyword) && name.is_word())
@@ -87,6 +93,11 @@ fn declaration<'a>(tokens: &'a [Token<'a>]) -> Option<&'a [Token<'a>]> {
 }
 
 impl<'a> Names<'a> {
+    /// The elements of the zero value that starts at `token`, or 0 if none does.
+    fn zero_elements(&self, token: &Token<'_>) -> usize {
+        self.zeros.get(&token.start).copied().unwrap_or(0)
+    }
+
     fn extent(&mut self, token: &Token<'a>) -> Extent {
         if !token.is_word() {
             return Extent::default();
@@ -107,7 +118,10 @@ impl<'a> Names<'a> {
             let next = body.get(at + 1).map(|token| token.text);
             let is_member = next == Some(":") || at > 0 && body[at - 1].text == ".";
             let named = if is_member { Extent::default() } else { self.extent(token) };
+            let zero = self.zero_elements(token);
+            component = component.max(zero);
             let elements = match token.text {
+                _ if zero > 0 => zero.max(named.whole),
                 "," => 1,
                 _ if matches!(next, Some("[" | ".")) => named.component,
                 _ => named.whole,

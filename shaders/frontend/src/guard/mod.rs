@@ -4,6 +4,7 @@ mod depth;
 mod directives;
 mod expansion;
 mod tokens;
+mod zeros;
 
 use std::borrow::Cow;
 

@@ -11,7 +11,7 @@ const PAIRS: [&str; 6] = ["&&", "||", "<<", "<=", "==", "!="];
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'a> {
     pub text: &'a str,
-    start: u32,
+    pub start: u32,
 }
 
 impl Token<'_> {
