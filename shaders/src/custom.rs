@@ -135,7 +135,7 @@ fn check_size(shader: &Shader<'_>, target: &Target) -> Result<(), DeviceError> {
         (size.loop_depth as u64, limits.nesting as u64, "levels of loops"),
         (size.operations, limits.operations, "operations"),
         (size.accesses, limits.accesses, "accesses to buffers and workgroup memory"),
-        (size.inlined_local_bytes, limits.local_bytes, "bytes of function and private variables"),
+        (size.local_bytes, limits.local_bytes, "bytes of function and private variables"),
         (
             size.indexed_value_bytes,
             limits.local_bytes,

@@ -30,8 +30,6 @@ pub struct Size {
     pub loop_depth: usize,
     /// The most bytes of arrays and structs that it holds in variables at a time.
     pub local_bytes: u64,
-    /// The bytes of those variables if each call has copies of its own.
-    pub inlined_local_bytes: u64,
     /// The bytes of the largest constant or other value that it indexes at run time. A compiler may
     /// copy that to a variable.
     pub indexed_value_bytes: u64,
@@ -158,7 +156,6 @@ impl Meter<'_> {
             size.local_bytes += self.memory_bytes(local.ty);
             self.check(&size, function.local_variables.get_span(handle))?;
         }
-        size.inlined_local_bytes = size.local_bytes;
         for (handle, expression) in function.expressions.iter() {
             let span = function.expressions.get_span(handle);
             let scalars = match info[handle].ty.handle() {
@@ -257,7 +254,6 @@ impl Meter<'_> {
                 size.branch_depth = size.branch_depth.max(place.branches + callee.branch_depth);
                 size.loop_depth = size.loop_depth.max(place.loops + callee.loop_depth);
                 size.local_bytes = size.local_bytes.max(place.local_bytes + callee.local_bytes);
-                size.inlined_local_bytes += callee.inlined_local_bytes;
                 Exits::default()
             }
             Statement::Store { pointer, .. } | Statement::Atomic { pointer, .. } => {

@@ -79,6 +79,14 @@ fn what_would_stall_llvmpipe_is_refused_there() {
 }
 
 #[test]
+fn calls_in_turn_count_their_variables_once_on_llvmpipe() {
+    let llvmpipe = Target { compiler: CompilerLimits::LLVMPIPE, ..Target::BASELINE };
+    let source = SCALE.replace("* factor", &"* h(factor)".repeat(17))
+        + "fn h(k: f32) -> f32 { var w: array<f32, 256>; w[3] = k; return w[3]; }";
+    plan_custom(&op(&source), &llvmpipe).unwrap();
+}
+
+#[test]
 fn compile_errors_carry_the_line() {
     for (from, to) in [("* factor", "* missing"), ("* factor", "* f32(subgroupAdd(1u))")] {
         let error = refusal(&op(&SCALE.replace(from, to)));
