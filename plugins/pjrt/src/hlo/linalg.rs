@@ -14,13 +14,19 @@ pub fn is_worth_tuning(op: &OpSpec) -> bool {
     op.outputs[0].len().saturating_mul(k) >= WORTH_TUNING
 }
 
-/// The longest sum that is left to a library's blocked product or convolution.
+/// The longest sum that is left to a GPU library's blocked product or convolution.
 const LONGEST_BLOCKED_SUM: usize = 1 << 14;
+/// The same for the CPU library, which adds thousands of terms in sequence even in those.
+const LONGEST_CPU_SUM: usize = 512;
 /// The same where XLA adds the terms one after another, as it does for an output of a few elements,
 /// and on the CPU for a product with a vector.
 const LONGEST_PLAIN_SUM: usize = 256;
 const FEW_ELEMENTS: usize = 256;
 const SHORTEST_PART: usize = 64;
+
+fn longest_sum(is_gpu: bool) -> usize {
+    if is_gpu { LONGEST_BLOCKED_SUM } else { LONGEST_CPU_SUM }
+}
 
 /// Whether a product is a few very long sums, which run best as a reduction.
 pub fn is_long_vector_product(op: &OpSpec) -> bool {
@@ -31,8 +37,8 @@ pub fn is_long_vector_product(op: &OpSpec) -> bool {
 }
 
 /// Whether a convolution has such long sums that it is more accurate as a matrix product.
-pub fn is_long_window(op: &OpSpec) -> bool {
-    op.inputs[1].shape[1..].iter().product::<usize>() > LONGEST_BLOCKED_SUM
+pub fn is_long_window(op: &OpSpec, is_gpu: bool) -> bool {
+    op.inputs[1].shape[1..].iter().product::<usize>() > longest_sum(is_gpu)
 }
 
 /// The length of the parts that a float product's inner axis is cut into, if it is too long to sum
@@ -44,7 +50,12 @@ fn part_len([m, k, n]: [usize; 3], is_gpu: bool) -> Option<usize> {
     if is_plain {
         return (k > LONGEST_PLAIN_SUM).then_some(part);
     }
-    (k > LONGEST_BLOCKED_SUM.max(8 * part)).then_some(2 * part)
+    if is_gpu {
+        return (k > LONGEST_BLOCKED_SUM.max(8 * part)).then_some(2 * part);
+    }
+    // The parts' products may take about four times the operands' memory. Even parts need the least padding.
+    let part = (2 * part).min(LONGEST_CPU_SUM).max(part / 4);
+    (k > LONGEST_CPU_SUM.max(part)).then(|| k.div_ceil(k.div_ceil(part)))
 }
 
 /// Without this attribute, GPUs round `f32` operands to TF32. `HIGH` allows just that.
@@ -110,10 +121,17 @@ pub fn matmul<'m>(op: &OpSpec, a: Value<'m>, b: Value<'m>) -> Value<'m> {
     // XLA adds the products of contiguous rows and a vector in SIMD lanes, which are blocks too.
     let is_blocked = n == 1
         && op.inputs[0].is_contiguous()
-        && k <= LONGEST_BLOCKED_SUM
+        && k <= longest_sum(a.module.target.is_gpu)
         && a.count() > 3 * b.count();
     let product = if is_blocked { whole_dot } else { dot };
-    product(a.convert(operand_type(a)), b.convert(operand_type(b)), batch, batch, op.flag("tf32"))
+    let [a, b] = [a, b].map(|value| opaque_if_single(value.convert(operand_type(value)), k));
+    opaque_if_single(product(a, b, batch, batch, op.flag("tf32")), k)
+}
+
+/// XLA turns a sum of one term into a multiplication, which it would then rewrite together with the
+/// arithmetic around it.
+fn opaque_if_single(value: Value<'_>, terms: usize) -> Value<'_> {
+    if terms == 1 { value.opaque() } else { value }
 }
 
 fn operand_type(value: Value<'_>) -> DType {
@@ -144,5 +162,6 @@ pub fn conv2d<'m>(op: &OpSpec, x: Value<'m>, weight: Value<'m>) -> Result<Value<
         x.module.ask_for_tuning();
     }
     let result = Type::new(x.dtype().widened(), &output.shape);
-    Ok(x.module.op("convolution", &[x.widen(), weight.widen()], &attributes, result))
+    let operands = [x, weight].map(|value| opaque_if_single(value.widen(), window));
+    Ok(opaque_if_single(x.module.op("convolution", &operands, &attributes, result), window))
 }

@@ -24,7 +24,7 @@ pub fn check_claimed(op: &OpSpec, target: Target) -> Result<(), DeviceError> {
         }
         ("conv2d", 2) => (
             &["stride", "padding", "dilation", "groups", "tf32"],
-            float && rank == 4 && !linalg::is_long_window(op),
+            float && rank == 4 && !linalg::is_long_window(op, target.is_gpu),
         ),
         ("attention", 3..) => (
             &["scale", "causal", "mask", "kv_len"],

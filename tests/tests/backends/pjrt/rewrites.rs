@@ -9,7 +9,7 @@ use registry_core::ext::{GraphSpec, Slot};
 use registry_core::{DType, OpSpec};
 
 use super::graphs::step;
-use super::rig::{Rig, dense, map, read};
+use super::rig::{Rig, Seeded, dense, map, read};
 
 const X: [f32; 12] =
     [1e8, -0.0, 1.0, 0.1, -3.3, 7e-30, 3e38, 100.0, -100.0, 1e20, f32::INFINITY, f32::NAN];
@@ -82,5 +82,32 @@ fn fused_and_in_a_graph_each_node_gives_what_it_does_alone() {
         rig.launch(&rig.0.compile(&graph).unwrap(), &fused, &[&values[0]], &[&output], &[])
             .unwrap();
         assert_eq!(bits(read(&output)), one_by_one, "a graph of {nodes:?}");
+    }
+}
+
+#[test]
+fn a_product_of_one_term_is_rounded_before_a_graph_adds_to_it() {
+    let (rig, mut random) = (Rig::cpu(), Seeded(5));
+    let (x, y, z) = (random.floats(16), random.floats(16), random.floats(256));
+    let expected: Vec<_> = (0..256).map(|at| x[at / 16] * y[at % 16] + z[at]).collect();
+    let inputs = [&x, &y, &z].map(|values| rig.upload(F32, values));
+    let flat = |len| dense(F32, &[len]);
+    let matmul = vec![dense(F32, &[16, 1]), dense(F32, &[1, 16])];
+    let conv = vec![dense(F32, &[16, 1, 1, 1]); 2];
+    for product in [
+        OpSpec::new("matmul", matmul, vec![dense(F32, &[16, 16])]),
+        OpSpec::new("conv2d", conv, vec![dense(F32, &[16, 16, 1, 1])]),
+    ] {
+        let (name, output) = (product.name.clone(), product.outputs[0].clone());
+        let add = map(&[Input(0), Input(1), Binary(Add, 0, 1)], vec![output.clone(); 2], output);
+        let mut graph = GraphSpec::default();
+        graph.slots = [16, 16, 256, 256, 256].map(|len| Slot::new(F32, len)).into();
+        (graph.inputs, graph.outputs) = (vec![0, 1, 2], vec![4]);
+        graph.ops = vec![product, add];
+        graph.steps = vec![step(0, &[0, 1], 3, &[]), step(1, &[3, 2], 4, &[])];
+        let whole = OpSpec::new("graph", vec![flat(16), flat(16), flat(256)], vec![flat(256)]);
+        let (kernel, output) = (rig.0.compile(&graph).unwrap(), rig.0.alloc(F32, 256).unwrap());
+        rig.launch(&kernel, &whole, &inputs.each_ref(), &[&output], &[]).unwrap();
+        assert_eq!(read::<f32>(&output), expected, "{name}");
     }
 }

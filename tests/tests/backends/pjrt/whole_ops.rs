@@ -218,3 +218,23 @@ fn attention_takes_in_nan_and_infinity_only_where_a_query_sees_them() {
         }
     }
 }
+
+#[test]
+fn long_sums_of_equal_terms_stay_accurate() {
+    let check = |op: &OpSpec, k: usize, allowed: f64| {
+        let got = run(op, &[&vec![0.1; op.inputs[0].len()], &vec![1.0; op.inputs[1].len()]]);
+        let exact = k as f64 * f64::from(0.1f32);
+        let error = got.iter().map(|&sum| (f64::from(sum) - exact).abs()).fold(0.0, f64::max);
+        let units = error / exact / f64::from(f32::EPSILON);
+        assert!(got.iter().all(|sum| sum.is_finite()) && units <= allowed, "{units} units: {op:?}");
+    };
+    // The last is what a convolution with a long window becomes.
+    for [m, k, n] in [[64, 4096, 64], [300, 16384, 1], [64, 515, 64], [4, 16384, 1]] {
+        check(&f32_op("matmul", &[&[m, k], &[k, n]], &[m, n]), k, 16.0);
+    }
+    let conv = |k| f32_op("conv2d", &[&[1, k, 1, 1], &[4, k, 1, 1]], &[1, 4, 1, 1]);
+    check(&conv(512), 512, 16.0 + 512.0 / 4.0);
+    for k in [513, 16384] {
+        assert!(matches!(Rig::cpu().0.prepare(&conv(k)).err(), Some(DeviceError::Unsupported(_))));
+    }
+}
