@@ -9,7 +9,7 @@ use super::epilogue::{Dataflow, Effect, Stage, takes_epilogue};
 use crate::ops::{Call, Numbers, Signature};
 use crate::program::{Builder, Offer, Origins, Program, Val};
 use crate::{
-    Backend, Kernel, Kind, Layout, Module, Node, Number, Result, Schedule, Sharing, Type, Value,
+    Backend, Kernel, Kind, Layout, Module, Node, Number, Op, Result, Schedule, Sharing, Type, Value,
 };
 
 /// Compiles a module for one backend.
