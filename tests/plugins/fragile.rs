@@ -76,9 +76,9 @@ impl Fragile {
             "lose" => return Err(DeviceError::Lost("it fell off the bus".into())),
             "refuse" => return Err(DeviceError::OutOfMemory { requested: 77, free: None }),
             "crowd" => self.crowded.store(true, Relaxed),
-            // Makes `file`, and stands still until that is removed.
+            // Makes `file`, if its folder exists, and stands still until that is removed.
             "stall" => {
-                std::fs::write(file, "").unwrap();
+                let _ = std::fs::write(file, "");
                 while file.exists() {
                     std::thread::sleep(Duration::from_millis(2));
                 }

@@ -33,10 +33,11 @@ impl Rig {
     }
 
     fn gate(&self) -> PathBuf {
-        self.machine.path("stalled")
+        self.machine.path("gate/stalled")
     }
 
     fn gate_attrs(&self) -> Attrs {
+        std::fs::create_dir_all(self.gate().parent().unwrap()).unwrap();
         Attrs::new().with("file", self.gate().to_str().unwrap())
     }
 
@@ -47,8 +48,9 @@ impl Rig {
         output
     }
 
+    /// Takes the folder too, so that the op doesn't stall when it is run again to trace a fault.
     fn resume(&self) {
-        std::fs::remove_file(self.gate()).unwrap();
+        std::fs::remove_dir_all(self.gate().parent().unwrap()).unwrap();
     }
 }
 

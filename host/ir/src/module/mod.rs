@@ -141,6 +141,12 @@ impl Module {
         self.types.len()
     }
 
+    /// A table with an entry for each value. `vec!` would clone one entry, and the optimised clone
+    /// of an empty variant branches on its unset bytes, which Valgrind reports to C programmers.
+    pub(crate) fn per_value<T>(&self, entry: impl FnMut() -> T) -> Vec<T> {
+        std::iter::repeat_with(entry).take(self.value_count()).collect()
+    }
+
     fn define(&mut self, of: Type) -> Value {
         self.types.push(of);
         Value(self.types.len() as u32 - 1)

@@ -41,7 +41,7 @@ fn combined(operands: &mut [&Constant]) -> usize {
 
 /// Splits off the work that need only be done once.
 pub fn fold_constants(module: Module) -> Folded {
-    let mut constants: Vec<Option<Constant>> = vec![None; module.value_count()];
+    let mut constants: Vec<Option<Constant>> = module.per_value(|| None);
     for input in module.inputs.iter().filter(|input| input.role == Role::Constant) {
         let bytes =
             input.layout.len().min(input.buffer_len) * module.type_of(input.value).dtype.size();

@@ -14,8 +14,7 @@ use crate::{
 
 /// Compiles a module for one backend.
 pub fn lower(module: &Module, backend: &dyn Backend, sharing: Sharing) -> Result<Schedule> {
-    let (mut program, mut values) =
-        (Program::default(), vec![Lowered::Pending; module.value_count()]);
+    let (mut program, mut values) = (Program::default(), module.per_value(|| Lowered::Pending));
     let mut positions = vec![0; module.value_count()];
     for (position, input) in module.inputs.iter().enumerate() {
         let dtype = module.type_of(input.value).dtype;
