@@ -58,16 +58,38 @@ impl State {
     }
 
     fn checked<G>(&self, py: Python<'_>, locked: TryLockResult<G>) -> PyResult<(G, Tensors)> {
-        let busy = |_| {
-            error::argument(py, "State", "a graph is updating it, or another thread is using it")
-        };
-        let in_use = locked.map_err(busy)?;
+        let in_use = unless_busy(py, locked)?;
         let tensors = Arc::clone(&self.tensors());
         for tensor in tensors.iter() {
             handle::check_process(py, tensor.device(), self.tensors.is_inherited())?;
         }
         Ok((in_use, tensors))
     }
+
+    /// One variable and its position. The others are not looked at, so a loop over all is linear.
+    fn one(&self, py: Python<'_>, index: isize) -> PyResult<(usize, Held<host::Tensor>)> {
+        let tensors = Arc::clone(&self.tensors());
+        let at = position(index, tensors.len())?;
+        handle::check_process(py, tensors[at].device(), self.tensors.is_inherited())?;
+        Ok((at, Held::new(tensors[at].alias())))
+    }
+
+    /// Puts `tensor` at a position, and returns the one that was there.
+    fn replace(&self, at: usize, tensor: host::Tensor) -> host::Tensor {
+        let mut tensors = self.tensors();
+        if let Some(unshared) = Arc::get_mut(&mut tensors) {
+            return std::mem::replace(&mut unshared[at], tensor);
+        }
+        let mut new: Vec<_> = tensors.iter().map(host::Tensor::alias).collect();
+        let old = std::mem::replace(&mut new[at], tensor);
+        *tensors = Arc::new(new);
+        old
+    }
+}
+
+fn unless_busy<G>(py: Python<'_>, locked: TryLockResult<G>) -> PyResult<G> {
+    let problem = "a graph is updating it, or another thread is using it";
+    locked.map_err(|_| error::argument(py, "State", problem))
 }
 
 fn position(index: isize, len: usize) -> PyResult<usize> {
@@ -88,24 +110,26 @@ impl State {
     }
 
     fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
-        Ok(self.read(py)?.1.len())
+        let _in_use = unless_busy(py, self.in_use.get().try_read())?;
+        Ok(self.tensors().len())
     }
 
     fn __getitem__(&self, py: Python<'_>, index: isize) -> PyResult<Tensor> {
-        let (_in_use, tensors) = self.read(py)?;
+        let _in_use = unless_busy(py, self.in_use.get().try_read())?;
+        let (_, variable) = self.one(py, index)?;
+        let tensor: &host::Tensor = &variable;
         // A graph that has captured it may be updating it, and the clone then waits for that.
-        let tensor = &tensors[position(index, tensors.len())?];
         Ok(py.detach(|| tensor.clone()).into())
     }
 
     fn __setitem__(&self, py: Python<'_>, index: isize, tensor: &Tensor) -> PyResult<()> {
-        // This frees a tensor that is replaced without the GIL.
-        let _old = Held::new(self.read(py)?.1);
-        self.update(py, |tensors| {
-            let at = position(index, tensors.len())?;
-            let (place, tensor) = (&mut tensors[at], tensor.host(py)?);
-            py.detach(|| place.assign(tensor)).or_raise(py)
-        })
+        let _in_use = unless_busy(py, self.in_use.get().try_write())?;
+        let ((at, variable), tensor) = (self.one(py, index)?, tensor.host(py)?);
+        let mut place = variable.alias();
+        py.detach(|| place.assign(tensor)).or_raise(py)?;
+        // This frees the tensor that was replaced without the GIL.
+        drop(Held::new(self.replace(at, place)));
+        Ok(())
     }
 
     fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
