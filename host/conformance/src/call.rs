@@ -177,11 +177,16 @@ impl Call {
             return Tolerance::TF32;
         }
         let usual = Tolerance::of(self.op);
-        match &self.inputs[..] {
-            // Matrix units truncate as they add in f32, so their error grows with the inner length.
-            [a, _] if self.op == "matmul" && matches!(a.dtype, DType::F16 | DType::BF16) => {
+        let half = |input: &Input| matches!(input.dtype, DType::F16 | DType::BF16);
+        // Matrix units truncate as they add in f32, so their error grows with the inner length.
+        let truncated = |inner: usize| Tolerance::new(usual.units + inner as f64 / 4.0);
+        match (self.op, &self.inputs[..]) {
+            ("matmul", [a, _]) if half(a) => {
                 let inner = a.shape.iter().rev().nth(self.settings.flag("transpose_a").into());
-                Tolerance::new(usual.units + inner.map_or(0.0, |&inner| inner as f64 / 4.0))
+                truncated(inner.copied().unwrap_or(0))
+            }
+            ("conv2d" | "conv", [_, weight, ..]) if half(weight) => {
+                truncated(weight.shape[1..].iter().product())
             }
             _ => usual,
         }

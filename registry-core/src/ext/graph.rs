@@ -11,6 +11,10 @@ use crate::{DType, Device, DeviceError, OpSpec};
 /// its memory better itself, and leaves this out.
 pub const HOST_SCRATCH: &str = "graph_scratch_from_host";
 
+/// The key in an entry's `limits` with which a backend says, by `true`, that its convolutions are
+/// fastest on images whose channels are adjacent in memory. Graphs then keep them so.
+pub const CHANNELS_LAST: &str = "prefers_channels_last";
+
 /// A device that can run a whole list of ops as one kernel.
 pub trait Graphs: Device {
     /// Compiles `graph`. On [`DeviceError::Unsupported`] the host submits its steps one by one.

@@ -1,6 +1,6 @@
 //! Convolution over one to three axes, its transpose, pooling and resizing.
 
-use registry_core::DType::{self, F32};
+use registry_core::DType::{self, BF16, F16, F32};
 
 use super::{FLOATS, INFINITY, NAN, NUMBERS, Set};
 use crate::call::{Call, call};
@@ -9,6 +9,7 @@ use crate::layout::Layout;
 
 pub fn add(set: &mut Set) {
     conv(set);
+    convolution_kernels(set);
     conv_transpose(set);
     pooling(set);
     resize(set);
@@ -30,6 +31,40 @@ fn conv(set: &mut Set) {
         let spaced =
             volume.int("groups", 2).ints("stride", &[1, 2, 3]).ints("dilation", &[2, 1, 2]);
         set.add(spaced.ints("before", &[1, 0, 2]).int("after", 1).case(name));
+    }
+}
+
+/// Sizes for which backends have kernels of their own, with either order of the output's axes.
+fn convolution_kernels(set: &mut Set) {
+    // The name, the input, the weight, and the stride, padding and dilation.
+    let cases: [(&str, [usize; 4], [usize; 4], [i64; 3]); _] = [
+        ("3x3", [3, 24, 9, 11], [40, 24, 3, 3], [1, 1, 1]),
+        ("stem", [2, 3, 20, 23], [16, 3, 7, 7], [2, 3, 1]),
+        ("1x1", [2, 72, 6, 8], [24, 72, 1, 1], [1, 0, 1]),
+        ("1x1-strided", [2, 16, 9, 9], [33, 16, 1, 1], [2, 0, 1]),
+        ("grouped", [2, 24, 7, 7], [36, 12, 2, 3], [1, 2, 2]),
+        ("deep", [1, 264, 4, 5], [16, 264, 3, 3], [1, 1, 1]),
+        ("depthwise", [2, 12, 11, 13], [12, 1, 3, 3], [1, 1, 1]),
+        ("depthwise-5x5", [1, 7, 13, 10], [14, 1, 5, 5], [2, 4, 2]),
+    ];
+    for dtype in set.either(&[F32, F16], &[F32, F16, BF16]) {
+        for (turn, (name, x, weight, [stride, padding, dilation])) in cases.into_iter().enumerate()
+        {
+            for last in set.either(&[turn % 2 == 0], &[false, true]) {
+                let conv = of("conv2d", dtype, &[&x, &weight, &weight[..1]]);
+                let conv = conv.int("stride", stride).int("padding", padding);
+                let conv = conv.int("dilation", dilation).int("groups", (x[1] / weight[1]) as i64);
+                let order = if last { "channels-last" } else { "channels-first" };
+                set.add(conv.flag("channels_last", last).case(format!("{name}/{order}")));
+            }
+        }
+    }
+    let signal = of("conv", F32, &[&[2, 6, 19], &[5, 6, 3], &[5]]).int("before", 2);
+    set.add(signal.flag("channels_last", true).case("channels-last"));
+    for op in ["max_pool", "avg_pool"] {
+        let pool =
+            of(op, F16, &[&[2, 8, 7, 10]]).int("window", 3).int("stride", 2).int("before", 1);
+        set.add(pool.flag("ceil_mode", true).flag("channels_last", true).case("channels-last"));
     }
 }
 

@@ -14,6 +14,7 @@ pub fn add(set: &mut Set) {
     einsum(set);
     conv2d(set);
     attention(set);
+    half_attention(set);
     hidden_keys(set);
 }
 
@@ -187,6 +188,32 @@ fn attention(set: &mut Set) {
     set.add(cached.tensor("kv_len", I32, 38.0).faults("kv-len", Faults::INDEX_OUT_OF_RANGE));
 }
 
+/// Head sizes, masks and groups in the half types, for which GPUs use their matrix units.
+fn half_attention(set: &mut Set) {
+    for (turn, width) in [32, 64, 80, 128, 256].into_iter().enumerate() {
+        for dtype in set.either(&[[F16, BF16][turn % 2]], &[F16, BF16]) {
+            let (queries, keys) = ([1, 2, 70, width], [1, 1, 267, width]);
+            let attend = of("attention", dtype, &[&queries, &keys, &keys]);
+            set.add(attend.flag("causal", turn % 2 == 1).case(format!("heads-of-{width}")));
+        }
+    }
+    for dtype in set.either(&[F16], &[F16, BF16]) {
+        let qkv = [[2, 2, 35, 40], [2, 2, 132, 40], [2, 2, 132, 24]].map(|it| input(dtype, &it));
+        let masks = [
+            ("padding-mask", input(dtype, &[2, 1, 1, 132]).plant(200..264, -65_504.0)),
+            ("full-mask", input(dtype, &[2, 35, 132]).plant(0..140, -INFINITY)),
+            ("full-bool-mask", input(Bool, &[35, 132]).plant(132..264, 0.0)),
+        ];
+        for (name, mask) in masks {
+            set.add(call("attention", qkv.iter().cloned().chain([mask])).case(name));
+        }
+        set.add(call("attention", qkv.clone()).float("scale", -30.0).case("negative-scale"));
+        let cache = input(dtype, &[2, 1500, 64]).plant(1100 * 64..1500 * 64, NAN);
+        let decode = call("attention", [input(dtype, &[8, 2, 64]), cache.clone(), cache]);
+        set.add(decode.flag("causal", true).tensor("kv_len", I32, 1100.0).case("decoding"));
+    }
+}
+
 /// NaN or infinity in a key or its value must reach only the queries that see that key.
 fn hidden_keys(set: &mut Set) {
     const KEYS: usize = 150;
@@ -194,7 +221,7 @@ fn hidden_keys(set: &mut Set) {
     // Each spoilt key has one element that isn't finite, in itself or in its value.
     let spoilt = [3, 70, KEYS - 4, KEYS - 3, KEYS - 2, KEYS - 1];
     let element = |nth: usize| [spoilt[nth] * WIDTH + nth];
-    for dtype in set.either(&[F32], FLOATS) {
+    for dtype in set.either(&[F32, F16], FLOATS) {
         let cache = || input(dtype, &[KEYS, WIDTH]);
         // Backends have other kernels for few queries than for many.
         for queries in [5, 70] {

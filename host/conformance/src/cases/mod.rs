@@ -12,6 +12,7 @@ mod generators;
 mod graphs;
 mod images;
 mod large;
+mod layers;
 mod layout;
 mod linear;
 mod long_sums;
@@ -79,6 +80,7 @@ pub fn all(full: bool) -> Vec<Case> {
         generators::add,
         training::add,
         graphs::add,
+        layers::add,
         faults::add,
         fusion::add,
         random_expressions::add,

@@ -5,7 +5,7 @@ use registry_core::DType;
 use super::rows::probabilities;
 use super::{Settings, Sum};
 use crate::array::{Array, Value, broadcast, each_index};
-use crate::tolerance::{Estimate, Expected};
+use crate::tolerance::{Estimate, Expected, Tolerance, epsilon};
 
 /// Swaps the last two axes if `swap`.
 pub fn flipped<T: Copy>(x: &Array<T>, swap: bool) -> Array<T> {
@@ -96,6 +96,12 @@ pub fn attention(
         (q.shape[q.rank() - 2], q.shape[q.rank() - 1], v.shape[v.rank() - 1]);
     let keys = settings.int("kv_len", k.shape[k.rank() - 2] as i64) as usize;
     let scale = settings.float("scale", 1.0 / (depth as f64).sqrt());
+    // Matrix units take the weights rounded to a half type. This is that error, in tolerances.
+    let rounding = match q.dtype {
+        DType::F16 => 2f64.powi(-11),
+        DType::BF16 => 2f64.powi(-8),
+        _ => 0.0,
+    } / (Tolerance::of("attention").units * epsilon(q.dtype));
     let mut items = Vec::new();
     each_index(&[&batch[..], &[queries]].concat(), |index| {
         let (batch, i) = (&index[..batch.len()], index[batch.len()]);
@@ -116,7 +122,7 @@ pub fn attention(
             let terms = weights.iter().zip(&values);
             let sum =
                 Sum::of(terms.map(|(weight, row)| weight.value.float() * row[column].float()));
-            Estimate::new(sum.value(), sum.magnitude * sensitivity)
+            Estimate::new(sum.value(), sum.magnitude * (sensitivity + rounding))
         }));
     });
     Array::new(q.dtype, &[batch, vec![queries, width]].concat(), items)

@@ -151,9 +151,13 @@ pub fn evaluate(op: &str, inputs: &[Array], settings: &Settings) -> Vec<Expected
         "rope" => rows::rope(x, settings, 1.0),
         "dot" | "matmul" => linear::matmul(x, &inputs[1], settings),
         "einsum" => einsum::einsum(inputs, settings),
-        "conv2d" | "conv" => windows::conv(x, &inputs[1], inputs.get(2), settings),
+        "conv2d" | "conv" => {
+            windows::ordered(windows::conv(x, &inputs[1], inputs.get(2), settings), settings)
+        }
         "conv_transpose" => windows::conv_transpose(x, &inputs[1], inputs.get(2), settings),
-        "max_pool" | "avg_pool" => windows::pool(x, settings, op == "avg_pool"),
+        "max_pool" | "avg_pool" => {
+            windows::ordered(windows::pool(x, settings, op == "avg_pool"), settings)
+        }
         "resize" => resize::resize(x, settings),
         "attention" => linear::attention(x, &inputs[1], &inputs[2], inputs.get(3), settings),
         "reshape" => exact(layout::reshape(x, settings)),

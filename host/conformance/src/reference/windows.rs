@@ -64,6 +64,14 @@ fn output_shape(x: &Array, channels: usize, axes: &[Axis], ceil: bool) -> Vec<us
     [x.shape[0], channels].into_iter().chain(axes.iter().zip(&x.shape[2..]).map(places)).collect()
 }
 
+/// `result`, which is `[n, c, ..]`, in the order that the attribute `channels_last` asks for.
+pub fn ordered(result: Expected, settings: &Settings) -> Expected {
+    if !settings.flag("channels_last") || result.rank() < 3 {
+        return result;
+    }
+    result.permuted(&[0].into_iter().chain(2..result.rank()).chain([1]).collect::<Vec<_>>())
+}
+
 pub fn conv(x: &Array, weight: &Array, bias: Option<&Array>, settings: &Settings) -> Expected {
     if x.rank() == 2 {
         let lift = |x: &Array| x.reshaped(&[1, 1, x.shape[0], x.shape[1]]);

@@ -159,7 +159,7 @@ impl Module {
         value
     }
 
-    fn push(&mut self, kind: Kind, operands: Values, outputs: Vec<Type>) -> Values {
+    pub(crate) fn push(&mut self, kind: Kind, operands: Values, outputs: Vec<Type>) -> Values {
         let outputs: Values = outputs.into_iter().map(|output| self.define(output)).collect();
         self.nodes.push(Node { kind, operands, outputs: outputs.clone() });
         outputs

@@ -4,7 +4,9 @@
 use registry_core::{Attr, Reducer};
 
 use super::matmul::product;
-use super::window::{AFTER, BEFORE, DILATION, STRIDE, Window, spatial_rank};
+use super::window::{
+    AFTER, BEFORE, CHANNELS_LAST, DILATION, STRIDE, Window, output_order, spatial_rank,
+};
 use super::{Attribute, Call, Form, Op, Signature, list};
 use crate::layout::Shape;
 use crate::program::{Builder, Offer, Val};
@@ -24,8 +26,8 @@ pub(super) const OPS: &[Op] = &[
         name: "conv2d",
         summary: "Cross-correlation as in PyTorch: `x [n, c, h, w]` or `[c, h, w]` with \
                   `weight [out, c / groups, kh, kw]`, or two plain matrices. `stride`, `padding` and \
-                  `dilation` are one number or two.",
-        attributes: &[STRIDE, Attribute::new("padding", "0"), DILATION, GROUPS],
+                  `dilation` are one number or two. `channels_last` is as for `conv`.",
+        attributes: &[STRIDE, Attribute::new("padding", "0"), DILATION, GROUPS, CHANNELS_LAST],
         shape: |signature| {
             let (x, weight) = (&signature.inputs[0].shape, &signature.inputs[1].shape);
             if !matches!((x.len(), weight.len()), (2, 2) | (3 | 4, 4)) {
@@ -41,8 +43,9 @@ pub(super) const OPS: &[Op] = &[
         name: "conv",
         summary: "Cross-correlation of `x [n, c, ..]` with `weight [out, c / groups, ..]` over 1 to 3 spatial \
                   axes, which are padded with zeros `before` and `after`. Each of those two, `stride` and \
-                  `dilation` is one number, or one for each spatial axis.",
-        attributes: &[STRIDE, DILATION, GROUPS, BEFORE, AFTER],
+                  `dilation` is one number, or one for each spatial axis. With `channels_last` the output \
+                  is `[n, .., out]`, and the inputs are as without it.",
+        attributes: &[STRIDE, DILATION, GROUPS, BEFORE, AFTER, CHANNELS_LAST],
         shape: |signature| expect_kernel(signature).and_then(|()| shape(signature)),
         ..BASE
     },
@@ -74,7 +77,10 @@ fn shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
     if let Some(bias) = signature.inputs.get(2) {
         signature.expect_shape("bias", bias, &output[1..2])?;
     }
-    Ok(vec![Type::new(dtype, &output[output.len() - signature.inputs[0].rank()..])])
+    // The axes that `x` lacks are the images, and then the channels.
+    let lacking = output.len() - signature.inputs[0].rank();
+    let order = output_order(signature, output.len())?.into_iter().filter(|&axis| axis >= lacking);
+    Ok(vec![Type { dtype, shape: order.map(|axis| output[axis]).collect() }])
 }
 
 impl Geometry {
@@ -219,6 +225,18 @@ pub(super) fn bias(call: &Call<'_>, output: &[usize]) -> Result<Option<Val>> {
 }
 
 fn normal_form(call: &Call<'_>) -> Result<(&'static str, Offer)> {
+    let (name, mut offer) = channels_first_form(call)?;
+    if call.signature.flag("channels_last")? {
+        let output = &mut offer.outputs[0];
+        let order = output_order(call.signature, output.rank())?;
+        output.shape[1..].rotate_left(1);
+        offer.inputs[2..].iter_mut().for_each(|bias| *bias = bias.permute(&order));
+        offer.attrs.push(("channels_last", Attr::Bool(true)));
+    }
+    Ok((name, offer))
+}
+
+fn channels_first_form(call: &Call<'_>) -> Result<(&'static str, Offer)> {
     let geometry = Geometry::new(call.signature)?;
     let (name, mut offer) = geometry.offer(call, geometry.operands(call))?;
     if let Some(bias) = bias(call, &offer.outputs[0].shape)? {
@@ -229,9 +247,24 @@ fn normal_form(call: &Call<'_>) -> Result<(&'static str, Offer)> {
 
 fn decompose(call: &Call<'_>) -> Result<Vec<Val>> {
     let geometry = Geometry::new(call.signature)?;
+    let mut claimed = None;
+    if call.signature.flag("channels_last")? {
+        let (name, offer) = channels_first_form(call)?;
+        claimed = call.offer(name, offer)?;
+    }
+    let result = match claimed {
+        Some(claimed) => call.reshape(&claimed[0], &geometry.output)?,
+        None => channels_first(call, &geometry)?,
+    };
+    let ordered = call.packed(&result.permute(&output_order(call.signature, result.rank())?))?;
+    Ok(vec![call.reshape(&ordered, call.shape())?])
+}
+
+/// The output as `[n, out, ..]`, on a backend that has declined the op with its bias.
+fn channels_first(call: &Call<'_>, geometry: &Geometry) -> Result<Val> {
     let [x, weight] = geometry.operands(call);
     let Some(bias) = bias(call, &geometry.output)? else {
-        return Ok(vec![call.reshape(&geometry.unfolded(call, &[x, weight])?, call.shape())?]);
+        return geometry.unfolded(call, &[x, weight]);
     };
     // The bias joins the sum before that is rounded to a half type.
     let wide = x.dtype.widened();
@@ -241,6 +274,5 @@ fn decompose(call: &Call<'_>) -> Result<Vec<Val>> {
         Some(claimed) => call.reshape(&claimed[0], &geometry.output)?,
         None => geometry.unfolded(call, &operands)?,
     };
-    let result = call.store(x.dtype, &geometry.output, call.load(&sums) + call.load(&bias))?;
-    Ok(vec![call.reshape(&result, call.shape())?])
+    call.store(x.dtype, &geometry.output, call.load(&sums) + call.load(&bias))
 }

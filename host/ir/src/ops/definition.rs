@@ -161,6 +161,11 @@ impl Op {
         self.attributes
     }
 
+    /// Whether each element of its output depends only on the inputs' elements at the same place.
+    pub(crate) fn is_elementwise(&self) -> bool {
+        matches!(self.form, Form::Broadcast) || self.name == "map"
+    }
+
     /// The dtypes that its data may have.
     pub fn dtypes(&self) -> Vec<DType> {
         DType::ALL.iter().copied().filter(|&dtype| self.types.allow(dtype)).collect()

@@ -133,6 +133,11 @@ fn slice_shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
 }
 
 /// The slice as a view of `x`, or `None` if its start is a tensor.
+/// The axes that a call of `slice` narrows.
+pub(crate) fn sliced_axes(signature: &Signature<'_>) -> Result<Vec<usize>> {
+    listed_axes(signature, SLICE_LISTS)
+}
+
 fn sliced(signature: &Signature<'_>, x: &Layout) -> Result<Option<Layout>> {
     let (axes, moves) = (listed_axes(signature, SLICE_LISTS)?, signature.tensor("start").is_some());
     if moves || signature.has("length") {

@@ -42,6 +42,7 @@ pub(crate) use call::Call;
 pub(crate) use definition::Numbers;
 pub use definition::{Attribute, Attributes, Op};
 use definition::{Form, Types};
+pub(crate) use indexing::sliced_axes;
 use registry_core::Attr;
 pub use risk::Risk;
 use rustc_hash::FxHashMap;

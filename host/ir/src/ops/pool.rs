@@ -2,7 +2,9 @@
 
 use registry_core::{Attr, MAX_INPUTS, Reducer};
 
-use super::window::{AFTER, BEFORE, DILATION, STRIDE, Window, spatial_rank};
+use super::window::{
+    AFTER, BEFORE, CHANNELS_LAST, DILATION, STRIDE, Window, output_order, spatial_rank,
+};
 use super::{Attribute, Call, Form, Op, Signature, Types, list};
 use crate::layout::Shape;
 use crate::program::{Offer, Term, Val};
@@ -22,16 +24,12 @@ pub(super) const OPS: &[Op] = &[
         name: "max_pool",
         summary: "The greatest in each `window` of `x [n, c, ..]`, which has 1 to 3 spatial axes. The window \
                   moves as in `conv`, and padding never wins. With `ceil_mode` the last window may reach \
-                  past the padding, if it starts before it.",
-        attributes: &[WINDOW, STRIDE, DILATION, BEFORE, AFTER, CEIL_MODE],
+                  past the padding, if it starts before it. `channels_last` is as for `conv`.",
+        attributes: &[WINDOW, STRIDE, DILATION, BEFORE, AFTER, CEIL_MODE, CHANNELS_LAST],
         types: Types::Numbers,
         decompose: |call| {
-            Ok(vec![pooled(
-                call,
-                &window(call.signature)?,
-                Reducer::Max,
-                f64::NEG_INFINITY.into(),
-            )?])
+            let window = window(call.signature)?;
+            ordered(call, &pooled(call, &window, Reducer::Max, f64::NEG_INFINITY.into())?)
         },
         ..BASE
     },
@@ -46,6 +44,7 @@ pub(super) const OPS: &[Op] = &[
             AFTER,
             CEIL_MODE,
             Attribute::new("count_padding", "false"),
+            CHANNELS_LAST,
         ],
         decompose: average,
         ..BASE
@@ -61,8 +60,18 @@ fn shape(signature: &Signature<'_>) -> Result<Vec<Type>> {
     if signature.has("count_padding") {
         signature.flag("count_padding")?;
     }
-    let places = window.places(signature, &x.shape[2..], signature.flag("ceil_mode")?)?;
-    Ok(vec![Type::new(x.dtype, &[&x.shape[..2], &places].concat())])
+    let sizes = [&x.shape[..2], &places(signature, &window)?].concat();
+    let shape = output_order(signature, x.rank())?.iter().map(|&axis| sizes[axis]).collect();
+    Ok(vec![Type { dtype: x.dtype, shape }])
+}
+
+fn places(signature: &Signature<'_>, window: &Window) -> Result<Shape> {
+    window.places(signature, &signature.inputs[0].shape[2..], signature.flag("ceil_mode")?)
+}
+
+/// The op's output, from `pooled [n, c, ..]`.
+fn ordered(call: &Call<'_>, pooled: &Val) -> Result<Vec<Val>> {
+    Ok(vec![call.packed(&pooled.permute(&output_order(call.signature, pooled.rank())?))?])
 }
 
 fn normal_form(call: &Call<'_>) -> Result<Offer> {
@@ -77,7 +86,7 @@ fn normal_form(call: &Call<'_>) -> Result<Offer> {
 
 /// Each window reduced, with `filler` as the padding. A sum is left in the widened dtype.
 fn pooled(call: &Call<'_>, window: &Window, reducer: Reducer, filler: Number) -> Result<Val> {
-    let ([x], places) = (call.first(), &call.shape()[2..]);
+    let ([x], places) = (call.first(), places(call.signature, window)?);
     let dtype = if reducer == Reducer::Sum { x.dtype.widened() } else { x.dtype };
     let mut shape = Shape::from_slice(x.shape());
     for (axis, extent) in shape[2..].iter_mut().enumerate() {
@@ -108,19 +117,20 @@ fn average(call: &Call<'_>) -> Result<Vec<Val>> {
         let (before, after) = (window.before[axis], window.after[axis]);
         let end = before + call.inputs[0].shape()[2 + axis];
         let counted = if with_padding { [0, end + after] } else { [before, end] };
-        count = count * taps_within(call, &window, axis, counted)?.cast(sums.dtype);
+        count = count
+            * taps_within(call, &window, (axis, sums.shape()[2 + axis]), counted)?.cast(sums.dtype);
     }
-    call.finish(call.raw(&sums) / count)
+    ordered(call, &call.store(call.outputs[0].dtype, sums.shape(), call.raw(&sums) / count)?)
 }
 
-/// How many taps of each window along `axis` lie in `low..high` of the padded input.
+/// How many taps of each of the `places` windows along `axis` lie in `low..high` of the padded input.
 fn taps_within<'c>(
     call: &'c Call<'c>,
     window: &Window,
-    axis: usize,
+    (axis, places): (usize, usize),
     [low, high]: [usize; 2],
 ) -> Result<Term<'c>> {
-    let (places, taps) = (call.shape()[2 + axis], window.taps[axis]);
+    let taps = window.taps[axis];
     let span = window.span(axis, places).unwrap_or(usize::MAX);
     let dtype = Call::index_type(span.max(high));
     if low == 0 && span <= high {

@@ -11,6 +11,7 @@ pub(super) const STRIDE: Attribute = Attribute::new("stride", "1");
 pub(super) const DILATION: Attribute = Attribute::new("dilation", "1");
 pub(super) const BEFORE: Attribute = Attribute::new("before", "0");
 pub(super) const AFTER: Attribute = Attribute::new("after", "0");
+pub(super) const CHANNELS_LAST: Attribute = Attribute::new("channels_last", "false");
 
 /// How a window moves. Each list has an entry for each spatial axis.
 #[derive(Clone)]
@@ -30,6 +31,15 @@ pub(super) fn spatial_rank(signature: &Signature<'_>) -> Result<usize> {
             "x has the shape {shape:?}, but must be [n, c] and then 1 to 3 spatial axes"
         ))),
     }
+}
+
+/// The order in which the output has the axes of `[n, c, ..]`, which are `rank` in all.
+pub(super) fn output_order(signature: &Signature<'_>, rank: usize) -> Result<Shape> {
+    let mut order: Shape = (0..rank).collect();
+    if signature.flag("channels_last")? {
+        order[1..].rotate_left(1);
+    }
+    Ok(order)
 }
 
 impl Window {

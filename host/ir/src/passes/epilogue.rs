@@ -5,7 +5,7 @@
 
 use registry_core::Attr;
 
-use crate::{Kind, Module, Node, Value};
+use crate::{Attributes, Kind, Module, Node, Value};
 
 /// One op of an epilogue.
 pub(super) struct Stage {
@@ -15,14 +15,15 @@ pub(super) struct Stage {
 }
 
 pub(super) enum Effect {
-    /// Adds a tensor, which is offered under this name: `bias` or `residual`.
-    Add(&'static str, Value),
-    Activation(&'static str),
+    /// Adds or multiplies by a tensor, which is offered as `bias`, `residual` or `factor`.
+    Operand(&'static str, Value),
+    /// Applies the activation that these attributes describe.
+    Activation(Attributes),
     /// Converts to the dtype of the node's output.
     Cast,
 }
 
-/// The most views between an addend and a value that is ready.
+/// The most views between an operand and a value that is ready.
 const MOST_VIEWS: usize = 4;
 
 /// Who makes and who reads each value.
@@ -46,7 +47,8 @@ impl<'a> Dataflow<'a> {
 
     /// The longest epilogue of the node at `head`. Each beginning of it is an epilogue too.
     ///
-    /// The order is a bias, then a residual and an activation either way round, then a cast.
+    /// The order is a bias, an activation, a factor and a cast. A residual may come just after the
+    /// bias, or just before the cast.
     pub fn epilogue(&self, head: usize) -> Vec<Stage> {
         let (module, node) = (self.module, &self.module.nodes[head]);
         let (mut value, mut stages) = (node.outputs[0], Vec::new());
@@ -54,24 +56,26 @@ impl<'a> Dataflow<'a> {
         if !takes_epilogue(node) || !made.dtype.is_float() {
             return stages;
         }
-        let (mut biased, mut summed, mut activated) = (node.operands.len() > 2, false, false);
+        let (mut summed, mut activated, mut multiplied) = (false, false, false);
+        // Whether a residual has been added after the place of the factor.
+        let mut closed = false;
         while let Some(position) = self.only_reader[value.index()] {
             let next = &module.nodes[position];
             let output = module.type_of(next.outputs[0]);
+            let other = || next.operands[usize::from(next.operands[0] == value)];
             let effect = if output.shape != made.shape || !output.dtype.is_float() {
                 break;
-            } else if next.is("add") {
-                let addend = next.operands[usize::from(next.operands[0] == value)];
-                let is_bias =
-                    !biased && stages.is_empty() && module.type_of(addend).len() < made.len();
-                if !self.is_ready(addend, head) || (!is_bias && summed) {
-                    break;
-                }
-                (biased, summed) = (biased || is_bias, summed || !is_bias);
-                Effect::Add(if is_bias { "bias" } else { "residual" }, addend)
-            } else if let Some(name) = activation(next).filter(|_| !activated) {
+            } else if next.is("add") && !summed && self.is_ready(other(), head) {
+                let is_first = node.operands.len() == 2 && stages.is_empty();
+                summed = !is_first || module.type_of(other()).len() == made.len();
+                closed = activated || multiplied;
+                Effect::Operand(if summed { "residual" } else { "bias" }, other())
+            } else if next.is("mul") && !multiplied && !closed && self.is_ready(other(), head) {
+                multiplied = true;
+                Effect::Operand("factor", other())
+            } else if let Some(attrs) = activation(next).filter(|_| !activated && !multiplied) {
                 activated = true;
-                Effect::Activation(name)
+                Effect::Activation(attrs)
             } else if next.is("cast") && output.dtype != made.dtype {
                 stages.push(Stage { node: position, effect: Effect::Cast });
                 break;
@@ -82,6 +86,14 @@ impl<'a> Dataflow<'a> {
             value = next.outputs[0];
         }
         stages
+    }
+
+    /// Whether all that happens to `value` is that its last axis but one and the one before swap.
+    pub fn swaps_heads(&self, value: Value) -> bool {
+        let rank = self.module.type_of(value).rank() as i64;
+        let swapped = Attr::Ints((0..rank - 3).chain([rank - 2, rank - 3, rank - 1]).collect());
+        let reader = self.only_reader[value.index()].map(|position| &self.module.nodes[position]);
+        reader.is_some_and(|it| rank > 2 && it.is("transpose") && it.attr("perm") == Some(&swapped))
     }
 
     /// Whether `value` is a tensor that is made before the node at `head`, or is a view of one.
@@ -104,9 +116,21 @@ pub(super) fn takes_epilogue(node: &Node) -> bool {
     ["matmul", "conv2d", "conv"].iter().any(|name| node.is(name))
 }
 
-fn activation(node: &Node) -> Option<&'static str> {
-    let name =
-        ["relu", "gelu", "silu", "sigmoid", "tanh"].into_iter().find(|name| node.is(name))?;
+fn activation(node: &Node) -> Option<Attributes> {
+    let names = ["relu", "gelu", "silu", "sigmoid", "tanh", "clip"];
+    let name = names.into_iter().find(|name| node.is(name))?;
     let by_tanh = matches!(node.attr("approximate"), Some(Attr::Text(how)) if how.eq_ignore_ascii_case("tanh"));
-    Some(if by_tanh { "gelu_tanh" } else { name })
+    let mut attrs =
+        vec![("activation", Attr::Text(if by_tanh { "gelu_tanh" } else { name }.into()))];
+    for bound in ["min", "max"] {
+        match node.attr(bound) {
+            None => {}
+            Some(&Attr::Int(whole)) => attrs.push((bound, Attr::Float(whole as f64))),
+            Some(&Attr::Float(number)) if !number.is_nan() => {
+                attrs.push((bound, Attr::Float(number)))
+            }
+            Some(_) => return None,
+        }
+    }
+    Some(attrs)
 }

@@ -2,6 +2,7 @@
 //! [`audit`] and [`lower`].
 
 mod audit;
+mod channels;
 mod epilogue;
 mod fold;
 mod lower;
@@ -9,6 +10,7 @@ mod patterns;
 mod simplify;
 
 pub use audit::{Audit, Check, Evidence, audit};
+pub use channels::keep_channels_last;
 pub use fold::{Folded, fingerprints, fold_constants};
 pub use lower::lower;
 pub use patterns::rewrite_patterns;

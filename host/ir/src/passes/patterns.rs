@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 use super::simplify::Replacements;
-use crate::{Attributes, Kind, Module, Node, Op, Value, Values};
+use crate::{Attributes, Kind, Module, Node, Number, Op, Value, Values};
 
 /// The op that a pattern stands for, with its inputs and attributes.
 type Rewrite = (&'static str, Values, Attributes);
@@ -20,6 +20,7 @@ type Pattern = fn(&Matcher<'_>, Value) -> Option<Rewrite>;
 const PATTERNS: &[(&[&str], Pattern)] = &[
     (&["mul", "div"], gelu),
     (&["mul"], silu),
+    (&["minimum"], clip),
     (&["div"], softmax),
     (&["mul"], rms_norm),
     (&["add"], layer_norm),
@@ -183,6 +184,17 @@ fn silu(m: &Matcher<'_>, root: Value) -> Option<Rewrite> {
     m.either(root, "mul", |x, gate| {
         (m.inputs(gate, "sigmoid")? == [x]).then(|| ("silu", smallvec![x], Vec::new()))
     })
+}
+
+/// `minimum(maximum(x, min), max)`, for bounds that the dtype holds exactly.
+fn clip(m: &Matcher<'_>, root: Value) -> Option<Rewrite> {
+    let bound = |value| {
+        let number = m.number(value).filter(|&it| Number::Float(it).rounded(m.dtype) == it);
+        number.map(Attr::Float)
+    };
+    let [raised, max] = m.inputs(root, "minimum")?;
+    let [x, min] = m.inputs(raised, "maximum")?;
+    Some(("clip", smallvec![x], vec![("min", bound(min)?), ("max", bound(max)?)]))
 }
 
 /// `e / sum(e)` for `e = exp(x - max(x))`.

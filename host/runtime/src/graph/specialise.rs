@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use registry_core::ext::{HOST_SCRATCH, Slot};
+use registry_core::ext::{CHANNELS_LAST, HOST_SCRATCH, Slot};
 use registry_ir::passes::{self, Folded};
 use registry_ir::{Layout, Module, Role, Sharing, Value};
 use rustc_hash::FxHashMap;
@@ -67,8 +67,11 @@ impl Specialised {
             recorded = record(device, function, parameters)?;
         }
         let Recorded { module, mut constants, variables, .. } = recorded;
-        let Folded { once, rest: module } =
-            passes::fold_constants(passes::rewrite_patterns(passes::simplify(module)));
+        let mut module = passes::rewrite_patterns(passes::simplify(module));
+        if asks_for(device, CHANNELS_LAST) {
+            module = passes::keep_channels_last(module);
+        }
+        let Folded { once, rest: module } = passes::fold_constants(module);
         let folds = fold(device, &once, &constants, folds)?;
         constants.extend(
             once.results.iter().copied().zip(folds.iter().map(|it| Arc::clone(&it.storage))),
@@ -115,10 +118,13 @@ impl Specialised {
     }
 }
 
+fn asks_for(device: &Device, key: &str) -> bool {
+    device.entry().limits.get(key).is_some_and(|it| it == true)
+}
+
 /// A backend that compiles whole graphs plans their memory itself, unless it asks for the host's.
 fn sharing(device: &Device) -> Sharing {
-    let takes_scratch = device.entry().limits.get(HOST_SCRATCH).is_some_and(|it| it == true);
-    match device.handle().extensions().contains(&"graph") && !takes_scratch {
+    match device.handle().extensions().contains(&"graph") && !asks_for(device, HOST_SCRATCH) {
         true => Sharing::SameLength,
         false => Sharing::BestFit,
     }

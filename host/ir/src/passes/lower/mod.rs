@@ -85,7 +85,7 @@ impl<'a> Lowering<'a> {
                 let builder = self.builder("number", Origins::new());
                 builder.store(dtype, &[], builder.scalar(dtype, number))
             }
-            // An epilogue's addend may be a view that the module makes later.
+            // An epilogue's operand may be a view that the module makes later.
             Lowered::Pending => {
                 self.node(self.dataflow().producers[value.index()].expect("a node defines it"))?;
                 self.operand(value, user)
@@ -193,6 +193,14 @@ impl<'a> Lowering<'a> {
                     }
                 }
             }
+            if node.is("attention")
+                && self.module.nodes.len() > 1
+                && self.dataflow().swaps_heads(node.outputs[0])
+                && let Some(output) = with_heads_last(call, offer.clone())?
+            {
+                self.define(node, vec![output]);
+                return Ok(());
+            }
             if let Some(outputs) = call.offer(name, offer)? {
                 self.define_claimed(node, outputs);
                 return Ok(());
@@ -221,23 +229,22 @@ impl<'a> Lowering<'a> {
         let nodes: Vec<&Node> = std::iter::once(head).chain(nodes).collect();
         let (shape, mut has_residual) = (&self.module.type_of(head.outputs[0]).shape, false);
         for (stage, node) in stages.iter().zip(&nodes[1..]) {
+            // A residual comes first if the stage after it is not the cast.
+            if std::mem::take(&mut has_residual) && !matches!(stage.effect, Effect::Cast) {
+                offer.attrs.push(("residual_first", Attr::Bool(true)));
+            }
             match stage.effect {
-                Effect::Add(name, addend) => {
-                    let addend = self.val(addend)?;
-                    let spread = addend.layout.broadcast(shape);
+                Effect::Operand(name, operand) => {
+                    let operand = self.val(operand)?;
+                    let spread = operand.layout.broadcast(shape);
                     let Some(layout) = spread.and_then(|it| it.reshape(&offer.outputs[0].shape))
                     else {
                         return Ok(false);
                     };
-                    offer.attach(name, addend.with(layout));
-                    has_residual |= name == "residual";
+                    offer.attach(name, operand.with(layout));
+                    has_residual = name == "residual";
                 }
-                Effect::Activation(name) => {
-                    offer.attrs.push(("activation", Attr::Text(name.to_owned())));
-                    offer
-                        .attrs
-                        .extend(has_residual.then_some(("residual_first", Attr::Bool(true))));
-                }
+                Effect::Activation(ref attrs) => offer.attrs.extend_from_slice(attrs),
                 Effect::Cast => {
                     let to = self.module.type_of(node.outputs[0]).dtype;
                     offer.attrs.push(("to", Attr::Text(to.name().to_owned())));
@@ -252,6 +259,17 @@ impl<'a> Lowering<'a> {
         self.define_claimed(nodes[stages.len()], outputs);
         Ok(true)
     }
+}
+
+/// The output of `attention`, if the backend will store each query's heads side by side. That is how
+/// the next layer reads them, so it saves a copy.
+fn with_heads_last(call: &Call<'_>, mut offer: Offer) -> Result<Option<Val>> {
+    let rank = offer.outputs[0].rank();
+    let mut order: Vec<usize> = (0..rank).collect();
+    order.swap(rank - 3, rank - 2);
+    offer.outputs[0].shape.swap(rank - 3, rank - 2);
+    offer.attrs.push(("heads_last", Attr::Bool(true)));
+    Ok(call.offer("attention", offer)?.map(|outputs| outputs[0].permute(&order)))
 }
 
 fn launch(

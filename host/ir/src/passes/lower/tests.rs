@@ -237,3 +237,36 @@ fn state_is_updated_where_it_lies_and_an_argument_is_copied_first() {
         assert_eq!(outline(&m, &Mock::claiming(|_| false)), expected);
     }
 }
+
+#[test]
+fn a_factor_joins_an_epilogue_only_where_the_attributes_can_say_its_order() {
+    let offered = |ops: &[&str]| {
+        let mut m = Module::default();
+        let [x, w, other] = [(); 3].map(|()| m.argument(&[4, 4]));
+        let product = m.apply("matmul", &[x, w], "");
+        let result = ops.iter().fold(product, |value, &op| match op {
+            "add" | "mul" => m.apply(op, &[other, value], ""),
+            "clip" => m.apply(op, &[value], "min=0 max=6"),
+            _ => m.apply(op, &[value], ""),
+        });
+        m.results = vec![result];
+        outline(&m, &Mock::claiming(|op| op.name == "matmul")).join(", ")
+    };
+    assert_eq!(offered(&["silu", "mul", "add"]), "matmul activation factor residual");
+    assert_eq!(offered(&["add", "mul"]), "matmul factor residual residual_first");
+    assert_eq!(offered(&["relu", "add", "mul"]), "matmul activation residual, map");
+    assert_eq!(offered(&["mul", "relu"]), "matmul factor, map");
+    assert_eq!(offered(&["clip"]), "matmul activation max min");
+}
+
+#[test]
+fn attention_stores_its_heads_as_the_next_layer_reads_them() {
+    let mut m = Module::default();
+    let x = m.argument(&[2, 3, 5, 8]);
+    let mixed = m.apply("attention", &[x, x, x], "");
+    let joined = m.apply("transpose", &[mixed], "perm=0,2,1,3");
+    m.results = vec![m.apply("reshape", &[joined], "shape=2,5,24")];
+    assert_eq!(outline(&m, &Mock::claiming(|_| true)), ["attention causal heads_last scale"]);
+    let older = Mock::claiming(|op| !op.flag("heads_last") && op.name == "attention");
+    assert_eq!(outline(&m, &older), ["attention causal scale", "map"]);
+}
