@@ -1,0 +1,1 @@
+"""The checks that `on_gpu.py` runs, by subject."""
