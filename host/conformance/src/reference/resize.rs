@@ -28,7 +28,7 @@ fn sources(
 ) -> Option<Vec<(usize, f64)>> {
     let (old, new, at) = (x.shape[axis] as f64, len as f64, position as f64);
     let scale = numbers(settings, "scales").map_or(new / old, |scales| scales[axis]);
-    let share = if len == 1 { 0.5 } else { at / (scale * old - 1.0) };
+    let share = if len == 1 { 0.5 } else { at / (new - 1.0) };
     let centre = match settings.text("coordinates").unwrap_or("half_pixel") {
         "align_corners" | "pytorch_half_pixel" if len == 1 => 0.0,
         "align_corners" => share * (old - 1.0),

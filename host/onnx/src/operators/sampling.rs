@@ -93,8 +93,7 @@ fn resize(c: &Call<'_>) -> Outputs {
         .with("exclude_outside", c.flag("exclude_outside", false)?)
         .with("antialias", c.flag("antialias", false)?)
         .with("extrapolation_value", c.float("extrapolation_value", 0.0)?);
-    // Aligned corners are those of the whole elements, whatever the scales were.
-    if (sizes.is_none() || policy != "stretch") && coordinates != "align_corners" {
+    if sizes.is_none() || policy != "stretch" {
         attrs = attrs.with("scales", text(&scales));
     }
     if coordinates == "tf_crop_and_resize" {

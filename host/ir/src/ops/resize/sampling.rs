@@ -53,14 +53,13 @@ impl Sampling {
         let (at, from, to) = (position as f64, self.from as f64, self.to as f64);
         let (scaled, [start, end]) = (self.scale.map_or(to, |scale| scale * from), self.region);
         match self.coordinates {
-            "pytorch_half_pixel" | "align_corners" if self.to == 1 || scaled == 1.0 => 0.0,
-            "tf_crop_and_resize" if self.to == 1 || scaled == 1.0 => {
-                (start + end) * (from - 1.0) / 2.0
-            }
+            "pytorch_half_pixel" | "align_corners" if self.to == 1 => 0.0,
+            "tf_crop_and_resize" if self.to == 1 => (start + end) * (from - 1.0) / 2.0,
+            // These two put the ends on whole elements, whatever the scale is.
             "tf_crop_and_resize" => {
-                start * (from - 1.0) + at * (end - start) * (from - 1.0) / (scaled - 1.0)
+                start * (from - 1.0) + at * (end - start) * (from - 1.0) / (to - 1.0)
             }
-            "align_corners" => at * (from - 1.0) / (scaled - 1.0),
+            "align_corners" => at * (from - 1.0) / (to - 1.0),
             "asymmetric" => self.unscaled(at),
             "tf_half_pixel_for_nn" => self.unscaled(at + 0.5),
             "half_pixel_symmetric" => {
