@@ -9,7 +9,7 @@
 //! | `recording` | collecting the ops of a graph's function into a module |
 //! | `tensor` | tensors, which are stored, recorded or variables; uploads and reads |
 //! | `attrs`, `custom`, `calls` | calling the library's ops and the application's kernels |
-//! | `graph` | signatures, shared scratch memory, `explain` and `profile` |
+//! | `graph` | signatures, shared scratch memory, `explain` and `profile`, and splitting a graph between two devices |
 
 mod attrs;
 mod calls;
@@ -29,7 +29,7 @@ pub use calls::{Operand, Support};
 pub use custom::CustomKernel;
 pub use device::{Device, WeakDevice};
 pub use error::{Error, Result};
-pub use graph::{Explanation, Graph, Profile, Step};
+pub use graph::{Explanation, Graph, Profile, Region, SplitGraph, Step};
 pub use options::OpenOptions;
 pub use registry_ir::{Attribute, MAX_AXES, Op, element_count, ops};
 pub use scalars::KernelScalar;

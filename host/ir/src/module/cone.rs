@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Module, Node, Role, Value};
+use super::{Module, Node, Role, Value, Values};
 use crate::Layout;
 
 impl Module {
@@ -40,9 +40,8 @@ impl Module {
                 sources.push(old);
                 continue;
             };
-            let operands = node.operands.iter().map(|operand| renamed[operand]).collect();
-            let types = node.outputs.iter().map(|&output| self.type_of(output).clone()).collect();
-            let outputs = cone.push(node.kind.clone(), operands, types);
+            let operands: Values = node.operands.iter().map(|operand| renamed[operand]).collect();
+            let outputs = cone.repeat(self, node, &operands);
             renamed.extend(node.outputs.iter().copied().zip(outputs));
         }
         cone.results.push(renamed[&value]);

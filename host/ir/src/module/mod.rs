@@ -188,6 +188,12 @@ impl Module {
         self.push(kind, smallvec![value], vec![self.type_of(value).clone()])[0]
     }
 
+    /// Adds a node of the module `from` again, on operands of the types that it has there.
+    pub fn repeat(&mut self, from: &Self, node: &Node, operands: &[Value]) -> Values {
+        let types = node.outputs.iter().map(|&output| from.type_of(output).clone()).collect();
+        self.push(node.kind.clone(), operands.into(), types)
+    }
+
     /// Adds a run of a kernel that writes `outputs`.
     pub fn kernel(
         &mut self,

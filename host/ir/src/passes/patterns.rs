@@ -27,7 +27,12 @@ const PATTERNS: &[(&[&str], Pattern)] = &[
 ];
 
 /// Replaces each pattern in a [simplified](super::simplify) module.
-pub fn rewrite_patterns(mut module: Module) -> Module {
+pub fn rewrite_patterns(module: Module) -> Module {
+    rewrite_patterns_with(module, |_, _| {})
+}
+
+/// As [`rewrite_patterns`], and tells `replaced` each old value with the one that takes its place.
+pub fn rewrite_patterns_with(mut module: Module, mut replaced: impl FnMut(Value, Value)) -> Module {
     let (mut replacements, mut uses) = (Replacements::new(&module), module.use_counts());
     let literals = module.inputs.iter().filter_map(|input| Some((input.value, input.literal?)));
     let literals: FxHashMap<Value, f64> = literals.collect();
@@ -57,6 +62,7 @@ pub fn rewrite_patterns(mut module: Module) -> Module {
         uses.push(uses[root.index()]);
         if module.type_of(outputs[0]) == module.type_of(root) {
             replacements.set(root, outputs[0]);
+            replaced(root, outputs[0]);
         }
     }
     replacements.finish(module)

@@ -1,6 +1,7 @@
 //! What a compiled graph runs, for a person to read.
 
 use std::fmt;
+use std::ops::Range;
 
 use registry_ir::Role;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,13 +12,15 @@ use crate::device::Device;
 use crate::size;
 
 /// What a graph runs for one signature, and in how much memory. It prints as a table.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The graph's ops as text, after constants have been folded and patterns rewritten.
     pub module: String,
     /// The kernels that it launches, in order.
     pub steps: Vec<Step>,
+    /// Where the steps run, if it is a model with a fallback device. Otherwise there are none.
+    pub regions: Vec<Region>,
     /// The bytes of the captured and folded constants that it reads.
     pub constant_bytes: usize,
     /// The bytes of the state that it updates.
@@ -28,6 +31,18 @@ pub struct Explanation {
     pub scratch_bytes: usize,
     /// The bytes of scratch memory that the graph holds on the device now, for all its signatures.
     pub shared_scratch_bytes: usize,
+}
+
+/// Steps that run one after another on one device, in a model that has a fallback.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Region {
+    /// The id of the device.
+    pub device: String,
+    /// The positions of the steps.
+    pub steps: Range<usize>,
+    /// On the fallback, each node that is there, with the reason. On the other device there are none.
+    pub reasons: Vec<String>,
 }
 
 /// One kernel launch of a graph.
@@ -77,12 +92,47 @@ impl Explanation {
         Self {
             module: module.to_string(),
             steps: steps.collect(),
+            regions: Vec::new(),
             constant_bytes: constants.sum(),
             state_bytes: state.map(|input| module.type_of(input.value).bytes()).sum(),
             result_bytes: bytes(&schedule.fresh),
             scratch_bytes: bytes(&schedule.temporaries) + bytes(&schedule.scratch),
             shared_scratch_bytes,
         }
+    }
+
+    /// This, with all its steps as one region.
+    pub(super) fn into_region(mut self, device: &Device, reasons: &[String]) -> Self {
+        let (device, steps) = (device.id().to_owned(), 0..self.steps.len());
+        self.module.insert_str(0, &format!("On {device}:\n"));
+        self.regions.extend((!steps.is_empty()).then(|| Region {
+            device,
+            steps,
+            reasons: reasons.into(),
+        }));
+        self
+    }
+
+    /// Adds what runs after this.
+    #[doc(hidden)]
+    pub fn append(&mut self, later: Self) {
+        let (before, gap) = (self.steps.len(), if self.module.is_empty() { "" } else { "\n\n" });
+        for Region { device, steps, reasons } in later.regions {
+            let steps = before + steps.start..before + steps.end;
+            match self.regions.last_mut().filter(|last| last.device == device) {
+                Some(last) => {
+                    last.steps.end = steps.end;
+                    last.reasons.extend(reasons);
+                }
+                None => self.regions.push(Region { device, steps, reasons }),
+            }
+        }
+        self.module += &format!("{gap}{}", later.module);
+        self.steps.extend(later.steps);
+        self.constant_bytes += later.constant_bytes;
+        self.result_bytes += later.result_bytes;
+        self.scratch_bytes += later.scratch_bytes;
+        self.shared_scratch_bytes += later.shared_scratch_bytes;
     }
 
     /// Writes the steps as a table, with the columns `extra` between the number and the rest.
@@ -124,10 +174,30 @@ impl Step {
     }
 }
 
+impl fmt::Display for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.steps.len() {
+            0 | 1 => write!(f, "step {} runs on {}", self.steps.start, self.device)?,
+            _ => write!(
+                f,
+                "steps {} to {} run on {}",
+                self.steps.start,
+                self.steps.end - 1,
+                self.device
+            )?,
+        }
+        self.reasons.iter().try_for_each(|reason| write!(f, "\n  {reason}"))
+    }
+}
+
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}\n", self.module)?;
         self.write_table(f, &[], |_| Vec::new())?;
+        if !self.regions.is_empty() {
+            writeln!(f)?;
+            self.regions.iter().try_for_each(|region| writeln!(f, "{region}"))?;
+        }
         let [constants, state, results, scratch] =
             [self.constant_bytes, self.state_bytes, self.result_bytes, self.scratch_bytes]
                 .map(|it| size(it as u64));

@@ -5,11 +5,13 @@ mod profile;
 mod resident;
 mod scratch;
 mod specialise;
+mod split;
+mod trial;
 
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-pub use explain::{Explanation, Step};
+pub use explain::{Explanation, Region, Step};
 use parking_lot::Mutex;
 pub use profile::Profile;
 use registry_core::ext::Slot;
@@ -17,6 +19,7 @@ use registry_core::fork::PerProcess;
 use registry_ir::{Layout, Type};
 use resident::Resident;
 use specialise::{Parameters, Specialised};
+pub use split::SplitGraph;
 
 use crate::device::{Device, Key};
 use crate::recording::{Trace, Variable};

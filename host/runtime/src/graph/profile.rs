@@ -20,7 +20,7 @@ const BRIEF: Duration = Duration::from_millis(1);
 const MOST_REPEATS: u32 = 32;
 
 /// How long each step of a graph takes. It prints as a table.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Profile {
     /// The steps.
@@ -102,6 +102,14 @@ impl Profile {
             times,
             replay,
         })
+    }
+
+    /// Adds what runs after this.
+    #[doc(hidden)]
+    pub fn append(&mut self, later: Self) {
+        self.explanation.append(later.explanation);
+        self.times.extend(later.times);
+        self.replay += later.replay;
     }
 
     /// The steps end to end, as JSON in the trace event format that Perfetto and `chrome://tracing`

@@ -13,7 +13,7 @@ use crate::device::{Device, Key, Plan, Tenant, WeakDevice};
 use crate::storage::Storage;
 
 /// How many signatures a graph keeps compiled on one device.
-const SIGNATURES: usize = 16;
+pub(super) const SIGNATURES: usize = 16;
 
 type Signature = Box<[u64]>;
 

@@ -44,7 +44,7 @@ pub(super) enum Binding {
 
 /// A folded constant, which the signatures that compute it alike share.
 pub(super) struct Fold {
-    storage: Arc<Storage>,
+    pub storage: Arc<Storage>,
     /// The constants that it came from. While they are held, nothing can overwrite them or take
     /// their addresses, by which its fingerprint knows them.
     _sources: Arc<[Arc<Storage>]>,
@@ -163,7 +163,7 @@ fn record(device: &Device, function: &Function, parameters: &Parameters) -> Resu
 }
 
 /// The results of `once`, of which only those that no other signature holds are computed.
-fn fold(
+pub(super) fn fold(
     device: &Device,
     once: &Module,
     constants: &FxHashMap<Value, Arc<Storage>>,

@@ -12,7 +12,7 @@ use registry_core::ext::Slot;
 use registry_ir::{Layout, Module, Role, Type, Value, Values};
 use rustc_hash::FxHashMap;
 
-use super::Variable;
+use super::{Labels, Variable};
 use crate::device::{Device, Request};
 use crate::storage::Storage;
 use crate::{Error, Result};
@@ -47,6 +47,7 @@ struct Recording {
     variables: Vec<Tracked>,
     /// The position in `variables` of each, by its address.
     tracked: FxHashMap<usize, usize>,
+    labels: Labels,
 }
 
 /// A variable that the function has used.
@@ -68,6 +69,7 @@ pub(crate) struct Recorded {
     pub variables: FxHashMap<Value, Weak<Variable>>,
     /// Whether the function made a variable that outlives it. That is recorded as a constant here.
     pub left_a_variable: bool,
+    pub labels: Labels,
 }
 
 impl Trace {
@@ -158,6 +160,12 @@ impl Trace {
             .map_err(|it| self.device.refused(it))
     }
 
+    /// Names the ops that are added from now on.
+    pub fn label(&self, label: &str) {
+        let recording = &mut *self.recording.lock();
+        recording.labels.start(recording.module.value_count(), label);
+    }
+
     /// Adds a request, and gives its outputs.
     pub fn record(&self, request: &dyn Request, operands: &[Value]) -> Result<Vec<(Value, Type)>> {
         let recording = &mut *self.open(request.name())?;
@@ -230,7 +238,8 @@ impl Trace {
                 module.updates.push((input.value, *current));
             }
         }
-        Recorded { module, constants, variables, left_a_variable }
+        let labels = std::mem::take(&mut recording.labels);
+        Recorded { module, constants, variables, left_a_variable, labels }
     }
 }
 

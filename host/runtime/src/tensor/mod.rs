@@ -135,7 +135,8 @@ impl Tensor {
     }
 
     /// Whether it is a recorded value that can differ between a graph's replays.
-    fn varies(&self) -> bool {
+    #[doc(hidden)]
+    pub fn varies(&self) -> bool {
         matches!(&self.source, Source::Traced(trace, value, _) if trace.varies(*value))
     }
 
