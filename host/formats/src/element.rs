@@ -4,6 +4,7 @@ use std::fmt;
 
 use registry_core::DType;
 use registry_core::expr::cast;
+use registry_runtime::Device;
 
 /// The type of a file's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +68,18 @@ impl Stored {
 
     pub fn dtype(self) -> Option<DType> {
         DType::ALL.iter().copied().find(|&dtype| Self::of(dtype) == self)
+    }
+
+    /// The dtype that a tensor of these is loaded as, where floats are to become `floats`.
+    pub fn held_on(self, device: &Device, floats: Option<DType>) -> Option<DType> {
+        let choices = match self {
+            Self::Int { bytes, .. } => {
+                [self.dtype(), (bytes >= 4).then_some(DType::I64), Some(DType::I32)]
+            }
+            Self::Bool => [self.dtype(), None, None],
+            Self::Float(_) | Self::Float8(_) => [floats.or(self.dtype()), None, None],
+        };
+        choices.into_iter().flatten().find(|&dtype| device.require(dtype).is_ok())
     }
 
     pub fn is_float(self) -> bool {

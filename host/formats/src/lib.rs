@@ -13,22 +13,29 @@
 //! files::save(&path, &[("bias", &device.upload(&[1.0f32, 2.0], [2])?)])?;
 //! let bias = TensorFile::open(&path)?.load("bias", &device)?;
 //! assert_eq!(bias.to_vec::<f32>()?, [1.0, 2.0]);
+//!
+//! let all = files::load(&path, &device)?;
+//! assert_eq!((all[0].0.as_str(), all[0].1.shape()), ("bias", &[2][..]));
 //! # Ok::<(), registry_host::Error>(())
 //! ```
 
 mod array;
 mod element;
 mod npy;
+mod progress;
 mod safetensors;
 mod shards;
 mod whole_file;
 mod write;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use array::Array;
+use progress::{Progress, Report};
 use registry_core::DType;
 pub use write::{save, save_bytes};
 use zip::ZipArchive;
@@ -47,10 +54,30 @@ fn file_error(path: &Path, problem: impl ToString) -> Error {
     Error::file(path, problem.to_string())
 }
 
+/// Copies every tensor of a file to `device`, as [`TensorFile::load_all`] does.
+pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<Vec<(String, Tensor)>> {
+    TensorFile::open(path)?.load_all(device)
+}
+
+/// A tensor as its file describes it.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct TensorInfo {
+    /// Its name. That of a `.npy` file's tensor is the file's, without the extension.
+    pub name: String,
+    /// The type of its elements, such as `f32`. It may be one that tensors lack, such as `int16`.
+    pub dtype: String,
+    /// The length of each axis.
+    pub shape: Vec<usize>,
+    /// The bytes of its elements, before any compression.
+    pub bytes: u64,
+}
+
 /// An open file of named tensors. Its format is told by its contents.
 pub struct TensorFile {
     path: PathBuf,
     contents: Contents,
+    report: Option<Report>,
 }
 
 enum Contents {
@@ -73,7 +100,13 @@ impl TensorFile {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let contents = Contents::open(path).map_err(|problem| file_error(path, problem))?;
-        Ok(Self { path: path.to_owned(), contents })
+        Ok(Self { path: path.to_owned(), contents, report: None })
+    }
+
+    /// Calls `report` during each load, with the bytes so far and the bytes in all.
+    #[must_use]
+    pub fn on_progress(self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        Self { report: Some(Arc::new(report)), ..self }
     }
 
     /// Whether the file begins as one of the formats that hold tensors by name, damaged or not.
@@ -92,6 +125,95 @@ impl TensorFile {
             }
             Contents::Safetensors(_, index) => index.names(),
             Contents::Shards(shards) => shards.names(),
+        }
+    }
+
+    /// A description of each tensor, in the file's order. It reads only headers.
+    pub fn tensors(&mut self) -> Result<Vec<TensorInfo>> {
+        let names = self.names();
+        let describe = |name: String| {
+            let listed = self.listed_name(&name);
+            self.with_known(&name, |array, _, refuse| {
+                let own = array.element.dtype().map(|dtype| dtype.to_string());
+                let (dtype, shape) =
+                    (own.unwrap_or(array.element.to_string()), array.shape.clone());
+                Ok(TensorInfo { name: listed, dtype, shape, bytes: array.bytes().map_err(refuse)? })
+            })
+        };
+        names.into_iter().map(describe).collect()
+    }
+
+    /// The `__metadata__` of a safetensors file, or the `metadata` of an index.
+    pub fn metadata(&self) -> BTreeMap<String, String> {
+        match &self.contents {
+            Contents::Npy(_) | Contents::Npz(_) => BTreeMap::new(),
+            Contents::Safetensors(_, index) => index.metadata(),
+            Contents::Shards(shards) => shards.metadata.clone(),
+        }
+    }
+
+    /// Copies every tensor to `device`, and gives them with the names that [`tensors`](Self::tensors) does.
+    ///
+    /// Integers of a type that the device lacks become `i32`, or `i64` if they are wider and it has
+    /// that, and a value that doesn't fit is an error. So are floats of a type that it lacks.
+    pub fn load_all(&mut self, device: &Device) -> Result<Vec<(String, Tensor)>> {
+        self.load_all_to(device, None)
+    }
+
+    /// As [`load_all`](Self::load_all), converting floats to `dtype` as [`load_as`](Self::load_as) does.
+    pub fn load_all_as(&mut self, device: &Device, dtype: DType) -> Result<Vec<(String, Tensor)>> {
+        if !dtype.is_float() {
+            return Err(Error::dtype(
+                "load",
+                format!("it converts floats to another float, not to {dtype}"),
+            ));
+        }
+        device.require(dtype).and_then(|()| self.load_all_to(device, Some(dtype)))
+    }
+
+    fn load_all_to(
+        &mut self,
+        device: &Device,
+        floats: Option<DType>,
+    ) -> Result<Vec<(String, Tensor)>> {
+        // Every header is checked before the first tensor is read.
+        let (mut planned, mut total, path) = (Vec::new(), 0u64, self.path.clone());
+        for name in self.names() {
+            let dtype = self.with_known(&name, |array, _, refuse| {
+                total = total.saturating_add(array.bytes().map_err(refuse)?);
+                array.element.held_on(device, floats).ok_or_else(|| {
+                    let (own, id, listed) = (
+                        array.element,
+                        device.id(),
+                        if name.is_empty() { "its tensor" } else { &name },
+                    );
+                    let advice = if own.is_float() {
+                        "load it with a dtype that the device has, such as f32"
+                    } else {
+                        "choose another device"
+                    };
+                    Error::dtype(
+                        &format!("loading {}", path.display()),
+                        format!("{listed} is {own}, which {id} can't hold: {advice}"),
+                    )
+                })
+            })?;
+            planned.push((name, dtype));
+        }
+        let mut progress = Progress::new(self.report.clone(), total);
+        let load = |(name, dtype): (String, DType)| {
+            let tensor = self.with_known(&name, |array, data, refuse| {
+                array.upload(&mut progress.counting(data), device, Some(dtype), refuse)
+            })?;
+            Ok((self.listed_name(&name), tensor))
+        };
+        planned.into_iter().map(load).collect()
+    }
+
+    fn listed_name(&self, name: &str) -> String {
+        match self.contents {
+            Contents::Npy(_) => self.path.file_stem().unwrap_or_default().to_string_lossy().into(),
+            _ => name.to_owned(),
         }
     }
 
@@ -121,7 +243,11 @@ impl TensorFile {
     }
 
     fn load_to(&mut self, name: &str, device: &Device, dtype: Option<DType>) -> Result<Tensor> {
-        self.with_array(name, |array, data, refuse| array.upload(data, device, dtype, refuse))
+        let report = self.report.clone();
+        self.with_array(name, |array, data, refuse| {
+            let mut progress = Progress::new(report, array.bytes().map_err(refuse)?);
+            array.upload(&mut progress.counting(data), device, dtype, refuse)
+        })
     }
 
     /// Calls `f` with a tensor's description, a reader that starts at its data, and a maker of
@@ -131,17 +257,30 @@ impl TensorFile {
         name: &str,
         f: impl FnOnce(&Array, &mut dyn Read, &dyn Fn(Problem) -> Error) -> Result<T>,
     ) -> Result<T> {
-        let name = self.resolve(name)?;
-        let refuse = |problem: Problem| match name.as_str() {
+        self.with_known(&self.resolve(name)?, f)
+    }
+
+    /// As [`with_array`](Self::with_array), for one of the file's own names.
+    fn with_known<T>(
+        &mut self,
+        name: &str,
+        f: impl FnOnce(&Array, &mut dyn Read, &dyn Fn(Problem) -> Error) -> Result<T>,
+    ) -> Result<T> {
+        let refuse = |problem: Problem| match name {
             "" => file_error(&self.path, problem),
             name => file_error(&self.path, format!("{name}: {problem}")),
         };
-        let (array, mut data) = self.contents.find(&name).map_err(refuse)?;
+        let (array, mut data) = self.contents.find(name).map_err(refuse)?;
         f(&array, &mut data, &refuse)
     }
 
     fn resolve(&self, name: &str) -> Result<String> {
         let mut names = self.names();
+        let name = if matches!(self.contents, Contents::Npy(_)) && name == self.listed_name("") {
+            ""
+        } else {
+            name
+        };
         if let Some(found) =
             names.iter().position(|known| known == name || (name.is_empty() && names.len() == 1))
         {

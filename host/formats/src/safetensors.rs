@@ -1,5 +1,6 @@
 //! The header of the safetensors format.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 
@@ -69,6 +70,10 @@ impl Index {
 
     pub fn names(&self) -> Vec<String> {
         self.metadata.offset_keys()
+    }
+
+    pub fn metadata(&self) -> BTreeMap<String, String> {
+        self.metadata.metadata().clone().into_iter().flatten().collect()
     }
 
     /// A tensor, and where in the file its data starts.

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{Contents, Problem};
 
@@ -17,6 +18,7 @@ pub(crate) struct Shards {
     folder: PathBuf,
     /// The file of each tensor.
     files: BTreeMap<String, String>,
+    pub metadata: BTreeMap<String, String>,
     /// The file that was read last. A checkpoint may have more than a process can keep open.
     open: Option<(String, Box<Contents>)>,
 }
@@ -25,6 +27,8 @@ pub(crate) struct Shards {
 #[serde(expecting = "an object with a `weight_map`")]
 struct Index {
     weight_map: BTreeMap<String, String>,
+    #[serde(default)]
+    metadata: Value,
 }
 
 /// Whether a file that begins so is a JSON object. A safetensors file may begin with `{` too, but
@@ -41,12 +45,16 @@ impl Shards {
         }
         let mut text = Vec::new();
         file.take(MAX_INDEX).read_to_end(&mut text)?;
-        let Index { weight_map } =
+        let Index { weight_map, metadata } =
             serde_json::from_slice(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text))
                 .map_err(|error| format!("not an index of safetensors files: {error}"))?;
         // Links are not resolved: in a download cache, each file links to another folder.
         let folder = folder_of(path)?;
-        Ok(Self { folder, files: weight_map, open: None })
+        let text = |(key, value): (&String, &Value)| {
+            (key.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        };
+        let metadata = metadata.as_object().into_iter().flatten().map(text).collect();
+        Ok(Self { folder, files: weight_map, metadata, open: None })
     }
 
     pub fn names(&self) -> Vec<String> {
