@@ -51,6 +51,11 @@ typedef struct rh_registry rh_registry;
 typedef struct rh_tensor rh_tensor;
 
 /*
+ The tensors of a file, on a device.
+ */
+typedef struct rh_weights rh_weights;
+
+/*
  RH_OK, or an RH_ERROR_ code. A later release may add codes.
  */
 typedef int32_t rh_status;
@@ -372,12 +377,31 @@ void rh_attrs_free(rh_attrs *attrs);
 rh_status rh_model_open(const rh_device *device, const char *path, rh_model **model);
 
 /*
+ As rh_model_open, but what `device` can't run runs on `fallback`, unless that is NULL.
+
+ Inputs may then be on either device. Outputs are on `device`, unless it lacks their dtype.
+ */
+rh_status rh_model_open_with_fallback(const rh_device *device,
+                                      const rh_device *fallback,
+                                      const char *path,
+                                      rh_model **model);
+
+/*
  As rh_model_open, for the bytes of a file that has no external data. They are not kept.
  */
 rh_status rh_model_from_bytes(const rh_device *device,
                               const void *data,
                               size_t size,
                               rh_model **model);
+
+/*
+ As rh_model_from_bytes, with the `fallback` of rh_model_open_with_fallback.
+ */
+rh_status rh_model_from_bytes_with_fallback(const rh_device *device,
+                                            const rh_device *fallback,
+                                            const void *data,
+                                            size_t size,
+                                            rh_model **model);
 
 /*
  Gives the names of the inputs, in the model's order. They last until `model` is freed.
@@ -408,12 +432,43 @@ rh_status rh_model_run(const rh_model *model,
                        size_t output_capacity);
 
 /*
+ Runs the model once on inputs as rh_model_run takes them, and gives a text that says what runs,
+ on which device and why. Free it with rh_string_free.
+ */
+rh_status rh_model_explain(const rh_model *model,
+                           rh_tensor *const *inputs,
+                           size_t input_count,
+                           char **explanation);
+
+/*
  Frees a model. The tensors that it gave stay valid.
  */
 void rh_model_free(rh_model *model);
 
 /*
- Frees JSON text that another function gave, whose length must be unchanged.
+ Copies every tensor of a .safetensors, .safetensors.index.json, .npz or .npy file to `device`.
+ The tensor of a .npy file is named as the file is, without its extension. A damaged or
+ unreadable file is RH_ERROR_ARGUMENT.
+ */
+rh_status rh_weights_load(const rh_device *device, const char *path, rh_weights **weights);
+
+/*
+ Gives the names of the tensors, in the file's order. They last until `weights` is freed.
+ */
+rh_status rh_weights_names(const rh_weights *weights, const char *const **names, size_t *count);
+
+/*
+ Gives a new handle of the tensor `name`, with no copy. Free it with rh_tensor_free.
+ */
+rh_status rh_weights_get(const rh_weights *weights, const char *name, rh_tensor **tensor);
+
+/*
+ Frees the list. The tensors that it gave stay valid.
+ */
+void rh_weights_free(rh_weights *weights);
+
+/*
+ Frees JSON or other text that another function gave, whose length must be unchanged.
  */
 void rh_string_free(char *string);
 

@@ -19,8 +19,9 @@
 //! | link in a backend of your own | [`BackendFactory`], [`link_backend!`] |
 //!
 //! The features `cuda` and `wgpu`, which are on by default, and `pjrt` link those backends in.
-//! `files` adds tensor files, `onnx` models, `check` the conformance suite, and `cli` the command.
-//! With none of them there is the CPU backend, and plugin files still load.
+//! `files` adds tensor files, `onnx` models, `progress` a bar for loading those, `check` the
+//! conformance suite, and `cli` the command. With none of them there is the CPU backend, and plugin
+//! files still load.
 
 // `inventory` names a system that this compiler does not know.
 #![allow(unexpected_cfgs)]
@@ -33,12 +34,16 @@ mod linked;
 mod logging;
 mod monitor;
 mod pool;
+#[cfg(feature = "progress")]
+mod progress;
 mod registry;
 
 pub use half::{bf16, f16};
 pub use logging::log_to_stderr;
 pub use monitor::{Monitor, Reading, Sample, Sampler};
 pub use pool::{DevicePool, Joined, Loss, Reduction, Split};
+#[cfg(feature = "progress")]
+pub use progress::progress_bar;
 pub use registry::{Registry, RegistryBuilder};
 #[cfg(feature = "check")]
 #[doc(inline)]
@@ -58,9 +63,9 @@ pub use registry_discovery::{Report, Selected, worker_entry};
 #[doc(inline)]
 pub use registry_formats as files;
 #[cfg(feature = "onnx")]
-pub use registry_onnx::{Dim, ElementType, Model, ModelInfo, ValueInfo};
+pub use registry_onnx::{Dim, ElementType, Model, ModelInfo, ModelOptions, ValueInfo};
 pub use registry_runtime::{
     AttrValue, Attribute, Attrs, CustomKernel, Device, Element, Error, Explanation, Graph,
-    HostMemory, KernelScalar, Op, OpenOptions, Operand, Profile, Result, Step, Support, Tensor,
-    ops,
+    HostMemory, KernelScalar, Op, OpenOptions, Operand, Profile, Region, Result, Step, Support,
+    Tensor, ops,
 };

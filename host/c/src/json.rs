@@ -9,7 +9,7 @@ pub(crate) fn owned(json: serde_json::Result<String>) -> Result<*mut c_char> {
     Ok(c_string(&json).into_raw())
 }
 
-/// Frees JSON text that another function gave, whose length must be unchanged.
+/// Frees JSON or other text that another function gave, whose length must be unchanged.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rh_string_free(string: *mut c_char) {
     if !string.is_null() {

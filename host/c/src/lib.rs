@@ -22,9 +22,11 @@ mod tensor;
 mod attrs;
 
 mod model;
+mod weights;
 
 mod handles;
 mod json;
+mod names;
 mod options;
 mod pointer;
 mod prefix;

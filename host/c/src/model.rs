@@ -1,14 +1,15 @@
 //! ONNX models.
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{c_char, c_void};
 use std::ptr::{null, null_mut};
 
-use registry_host::{Model, ValueInfo};
+use registry_host::{Model, ModelOptions, Tensor, ValueInfo};
 
 use crate::device::tensors;
-use crate::error::{Failure, c_string, guard, rh_status};
+use crate::error::{Failure, Result, c_string, guard, rh_status};
 use crate::handles::{rh_device, rh_tensor};
 use crate::json;
+use crate::names::{Names, lend};
 use crate::pointer::{array, array_mut, free, handle, one, out, text};
 
 /// An ONNX model, with its weights on a device. Any thread may run it.
@@ -18,25 +19,13 @@ pub struct rh_model {
     outputs: Names,
 }
 
-/// A list of C strings, and their owners.
-struct Names {
-    pointers: Vec<*const c_char>,
-    _texts: Vec<CString>,
-}
-
-impl Names {
-    fn of(values: &[ValueInfo]) -> Self {
-        let texts: Vec<CString> = values.iter().map(|value| c_string(&value.name)).collect();
-        Self { pointers: texts.iter().map(|text| text.as_ptr()).collect(), _texts: texts }
-    }
-}
-
 fn model_handle(model: Model) -> *mut rh_model {
-    handle(rh_model {
-        inputs: Names::of(model.inputs()),
-        outputs: Names::of(model.outputs()),
-        model,
-    })
+    let names = |values: &[ValueInfo]| Names::of(values.iter().map(|value| &value.name));
+    handle(rh_model { inputs: names(model.inputs()), outputs: names(model.outputs()), model })
+}
+
+fn options(fallback: Option<&rh_device>) -> ModelOptions {
+    fallback.into_iter().fold(ModelOptions::new(), |options, it| options.fallback(&it.device))
 }
 
 /// Loads a model's file, and any external data from its folder. A damaged or unreadable file is
@@ -47,12 +36,28 @@ pub unsafe extern "C" fn rh_model_open(
     path: *const c_char,
     model: *mut *mut rh_model,
 ) -> rh_status {
+    // SAFETY: see the crate's contract.
+    unsafe { rh_model_open_with_fallback(device, null(), path, model) }
+}
+
+/// As rh_model_open, but what `device` can't run runs on `fallback`, unless that is NULL.
+///
+/// Inputs may then be on either device. Outputs are on `device`, unless it lacks their dtype.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rh_model_open_with_fallback(
+    device: *const rh_device,
+    fallback: *const rh_device,
+    path: *const c_char,
+    model: *mut *mut rh_model,
+) -> rh_status {
     guard(|| {
         // SAFETY: see the crate's contract.
         let (place, device, path) = unsafe {
             (out("model", model, null_mut())?, one("device", device)?, text("path", path)?)
         };
-        *place = model_handle(Model::open(path, &device.device)?);
+        // SAFETY: see the crate's contract.
+        let options = options(unsafe { fallback.as_ref() });
+        *place = model_handle(Model::open_with(path, &device.device, &options)?);
         Ok(())
     })
 }
@@ -61,6 +66,19 @@ pub unsafe extern "C" fn rh_model_open(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rh_model_from_bytes(
     device: *const rh_device,
+    data: *const c_void,
+    size: usize,
+    model: *mut *mut rh_model,
+) -> rh_status {
+    // SAFETY: see the crate's contract.
+    unsafe { rh_model_from_bytes_with_fallback(device, null(), data, size, model) }
+}
+
+/// As rh_model_from_bytes, with the `fallback` of rh_model_open_with_fallback.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rh_model_from_bytes_with_fallback(
+    device: *const rh_device,
+    fallback: *const rh_device,
     data: *const c_void,
     size: usize,
     model: *mut *mut rh_model,
@@ -74,26 +92,9 @@ pub unsafe extern "C" fn rh_model_from_bytes(
                 array("data", data.cast::<u8>(), size)?,
             )
         };
-        *place = model_handle(Model::from_bytes(data, &device.device)?);
-        Ok(())
-    })
-}
-
-/// # Safety
-///
-/// The crate's contract holds for the three pointers.
-unsafe fn list(
-    model: *const rh_model,
-    names: *mut *const *const c_char,
-    count: *mut usize,
-    which: fn(&rh_model) -> &Names,
-) -> rh_status {
-    guard(|| {
-        // SAFETY: as the caller promises.
-        let (names, count, model) = unsafe {
-            (out("names", names, null())?, out("count", count, 0)?, one("model", model)?)
-        };
-        (*names, *count) = (which(model).pointers.as_ptr(), which(model).pointers.len());
+        // SAFETY: see the crate's contract.
+        let options = options(unsafe { fallback.as_ref() });
+        *place = model_handle(Model::from_bytes_with(data, &device.device, &options)?);
         Ok(())
     })
 }
@@ -106,7 +107,7 @@ pub unsafe extern "C" fn rh_model_inputs(
     count: *mut usize,
 ) -> rh_status {
     // SAFETY: see the crate's contract.
-    unsafe { list(model, names, count, |model| &model.inputs) }
+    unsafe { lend(("model", model), names, count, |model| &model.inputs) }
 }
 
 /// Gives the names of the outputs, in the model's order. They last until `model` is freed.
@@ -117,7 +118,7 @@ pub unsafe extern "C" fn rh_model_outputs(
     count: *mut usize,
 ) -> rh_status {
     // SAFETY: see the crate's contract.
-    unsafe { list(model, names, count, |model| &model.outputs) }
+    unsafe { lend(("model", model), names, count, |model| &model.outputs) }
 }
 
 /// Gives JSON with the dtypes and shapes of the inputs and outputs, and the model's operators.
@@ -156,19 +157,48 @@ pub unsafe extern "C" fn rh_model_run(
         outputs.fill(null_mut());
         // SAFETY: see the crate's contract.
         let model = unsafe { &one("model", model)?.model };
-        let (takes, gives) = (model.inputs().len(), model.outputs().len());
-        if input_count > takes || output_capacity < gives {
+        let (named, gives) = (named(model, inputs?)?, model.outputs().len());
+        if output_capacity < gives {
             return Err(Failure::argument(format!(
-                "the model has {takes} input(s) and {gives} output(s), not {input_count} and {output_capacity}"
+                "the model has {gives} output(s), but `output_capacity` is {output_capacity}"
             )));
         }
-        let named: Vec<_> =
-            model.inputs().iter().map(|input| input.name.as_str()).zip(inputs?).collect();
         for (place, (_, tensor)) in outputs.iter_mut().zip(model.run(&named)?) {
             *place = handle(rh_tensor(tensor));
         }
         Ok(())
     })
+}
+
+/// Runs the model once on inputs as rh_model_run takes them, and gives a text that says what runs,
+/// on which device and why. Free it with rh_string_free.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rh_model_explain(
+    model: *const rh_model,
+    inputs: *const *mut rh_tensor,
+    input_count: usize,
+    explanation: *mut *mut c_char,
+) -> rh_status {
+    guard(|| {
+        // SAFETY: see the crate's contract.
+        let (place, model, inputs) = unsafe {
+            (
+                out("explanation", explanation, null_mut())?,
+                &one("model", model)?.model,
+                tensors(inputs, input_count)?,
+            )
+        };
+        *place = c_string(&model.explain(&named(model, inputs)?)?.to_string()).into_raw();
+        Ok(())
+    })
+}
+
+fn named<'a>(model: &'a Model, inputs: Vec<&'a Tensor>) -> Result<Vec<(&'a str, &'a Tensor)>> {
+    let (takes, given) = (model.inputs().len(), inputs.len());
+    if given > takes {
+        return Err(Failure::argument(format!("the model has {takes} input(s), not {given}")));
+    }
+    Ok(model.inputs().iter().map(|input| input.name.as_str()).zip(inputs).collect())
 }
 
 /// Frees a model. The tensors that it gave stay valid.

@@ -1,14 +1,15 @@
 //! What a model takes, gives and needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
 use registry_runtime::{Device, Result};
 use serde::Serialize;
 
-use crate::file::{Declared, ModelFile};
+use crate::file::{self, Declared, ModelFile};
 use crate::program::{Built, Constant, build, given_inputs};
+use crate::survey::{self, Survey};
 use crate::{Dim, ElementType};
 
 /// An input or an output of a model. It prints as its type, such as `i64[batch, 128]`.
@@ -38,23 +39,58 @@ pub struct ModelInfo {
     pub operators: BTreeMap<String, usize>,
     /// The bytes of the weights.
     pub weight_bytes: u64,
+    /// The files of its external data, by their paths from the model's folder.
+    pub external_files: BTreeSet<String>,
     /// Each node, input and output that the device can't run or hold, with the reason.
     pub unsupported: Vec<String>,
+    /// How many nodes [`read`](Self::read) could not try on the device, as their shapes or their work
+    /// depend on data, or follow from a node that can't run.
+    pub untried_nodes: usize,
 }
 
 impl ModelInfo {
-    /// Reads and checks a model's file, without loading its weights.
+    /// Reads and checks a model's file, and asks `device` to compile its nodes for made-up inputs.
+    /// It loads no large weight, and runs nothing on the device.
     pub fn read(path: impl AsRef<Path>, device: &Device) -> Result<Self> {
-        Self::examine(&mut ModelFile::open(path.as_ref())?, device).map(|(info, _)| info)
+        let file = &mut ModelFile::open(path.as_ref())?;
+        let model = file.parse()?;
+        let (mut info, _) = Self::examine(file, &model, device)?;
+        info.try_nodes(file, &model, device).map(|()| info)
     }
 
-    pub(crate) fn examine(file: &mut ModelFile<'_>, device: &Device) -> Result<(Self, Built)> {
+    /// As [`read`](Self::read), for no device. Its `unsupported` has only what none can run.
+    pub fn outline(path: impl AsRef<Path>) -> Result<Self> {
+        let file = &mut ModelFile::open(path.as_ref())?;
         let model = file.parse()?;
-        let mut built = build(&model, device).map_err(|problem| file.error(problem))?;
-        let mut weight_bytes = 0u64;
+        Self::examine(file, &model, &survey::recorder(true)?).map(|(info, _)| info)
+    }
+
+    /// Adds the nodes that `device` declines to compile.
+    pub(crate) fn try_nodes(
+        &mut self,
+        file: &mut ModelFile<'_>,
+        model: &file::Model,
+        device: &Device,
+    ) -> Result<()> {
+        let findings =
+            Survey::of_file(file, model, device)?.on_declared(given_inputs(&model.graph))?;
+        self.untried_nodes = findings.untried;
+        findings.add_to(&mut self.unsupported);
+        Ok(())
+    }
+
+    /// The description, with what can't run on `device` whatever the inputs are.
+    pub(crate) fn examine(
+        file: &ModelFile<'_>,
+        model: &file::Model,
+        device: &Device,
+    ) -> Result<(Self, Built)> {
+        let mut built = build(model, device).map_err(|problem| file.error(problem))?;
+        let (mut weight_bytes, mut external_files) = (0u64, BTreeSet::new());
         for constant in built.constants.values() {
             if let Constant::Weight(weight) = constant {
                 weight_bytes = weight_bytes.saturating_add(file.measure(weight)?);
+                external_files.extend(weight.external_file().cloned());
             }
         }
         let describe = |declared: &Declared| ValueInfo {
@@ -71,7 +107,9 @@ impl ModelInfo {
             opsets: model.opsets.iter().map(named).collect(),
             operators: std::mem::take(&mut built.operators),
             weight_bytes,
+            external_files,
             unsupported: std::mem::take(&mut built.unsupported),
+            untried_nodes: 0,
         };
         Ok((info, built))
     }

@@ -11,7 +11,8 @@
 //! | `program` | sorting nodes, inlining functions, numbering values, and listing what can't run |
 //! | `evaluate` | walking a graph's nodes |
 //! | `segments` | recording runs of nodes as `Graph`s, and driving what lies between them |
-//! | `info`, `model` | the public interface |
+//! | `survey` | finding every node that a device declines, without running the model |
+//! | `info`, `options`, `report`, `model` | the public interface |
 
 mod dim;
 mod element;
@@ -21,12 +22,16 @@ mod fold;
 mod info;
 mod model;
 mod operators;
+mod options;
 mod program;
+mod report;
 mod segments;
 mod stop;
+mod survey;
 mod value;
 
 pub use dim::Dim;
 pub use element::ElementType;
 pub use info::{ModelInfo, ValueInfo};
 pub use model::Model;
+pub use options::ModelOptions;

@@ -1,27 +1,31 @@
 //! A model that is loaded on a device.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use registry_core::fork::PerProcess;
-use registry_runtime::{Device, Error, Explanation, Graph, Profile, Result, Tensor};
-use rustc_hash::FxHashSet;
+use registry_core::{DType, DeviceError, Execution};
+use registry_runtime::{Device, Error, Explanation, Profile, Result, Tensor};
 
 use crate::evaluate::Scope;
 use crate::file::ModelFile;
-use crate::operators::{self, narrowed};
+use crate::operators::{self, Id, narrowed};
 use crate::program::{Built, Constant, Program};
+use crate::report::{Report, Reporter};
 use crate::segments::{Driver, Observer, Segments};
-use crate::stop::{Stop, refusal};
+use crate::stop::{Stop, refusal_of_all};
+use crate::survey::Survey;
 use crate::value::Value;
-use crate::{ElementType, ModelInfo, ValueInfo};
+use crate::{ElementType, ModelInfo, ModelOptions, ValueInfo};
 
 /// An ONNX model, with its weights on a device.
 ///
-/// The first run with each set of input shapes compiles the model for them, as a [`Graph`] does.
-/// Clones share the weights and what has been compiled, and any thread may run it.
+/// The first run with each set of input shapes compiles the model for them, as a
+/// [`Graph`](registry_runtime::Graph) does. Clones share the weights and what has been compiled, and
+/// any thread may run it.
 ///
 /// ```no_run
 /// # let device = registry_host::Registry::new().open("cpu")?;
@@ -39,49 +43,95 @@ struct Shared {
     info: ModelInfo,
     program: Arc<Program>,
     segments: PerProcess<Segments>,
+    /// Its copies on the members of the pools that have run it.
+    replicas: PerProcess<Mutex<Vec<Model>>>,
 }
 
 impl Model {
     /// Loads a model's file, and any external data from its folder.
     ///
     /// A damaged file is an [`Error::File`]. If the device can't run some nodes, the error is
-    /// [`Unsupported`](registry_core::DeviceError::Unsupported), and lists them all.
+    /// [`Unsupported`](DeviceError::Unsupported), and lists them all. Where only compiling shows that,
+    /// it may come from the first run.
     pub fn open(path: impl AsRef<Path>, device: &Device) -> Result<Self> {
-        Self::load(ModelFile::open(path.as_ref())?, device)
+        Self::open_with(path, device, &ModelOptions::new())
+    }
+
+    /// As [`open`](Self::open), with a fallback device or a report of progress.
+    pub fn open_with(
+        path: impl AsRef<Path>,
+        device: &Device,
+        options: &ModelOptions,
+    ) -> Result<Self> {
+        Self::load(ModelFile::open(path.as_ref())?, device, options)
     }
 
     /// As [`open`](Self::open), for the bytes of a file that has no external data.
     pub fn from_bytes(bytes: &[u8], device: &Device) -> Result<Self> {
-        Self::load(ModelFile::of_bytes(bytes), device)
+        Self::from_bytes_with(bytes, device, &ModelOptions::new())
     }
 
-    fn load(mut file: ModelFile<'_>, device: &Device) -> Result<Self> {
-        let (info, Built { bodies, constants, .. }) = ModelInfo::examine(&mut file, device)?;
-        if !info.unsupported.is_empty() {
-            let list = info.unsupported.join("\n  ");
-            return Err(refusal(device, format!("these parts of the model can't run:\n  {list}")));
+    /// As [`from_bytes`](Self::from_bytes), with a fallback device or a report of progress.
+    pub fn from_bytes_with(bytes: &[u8], device: &Device, options: &ModelOptions) -> Result<Self> {
+        Self::load(ModelFile::of_bytes(bytes), device, options)
+    }
+
+    fn load(mut file: ModelFile<'_>, device: &Device, options: &ModelOptions) -> Result<Self> {
+        let (home, preferred) = roles(device, options.fallback.as_ref());
+        let model = file.parse()?;
+        let (mut info, Built { bodies, constants, .. }) = ModelInfo::examine(&file, &model, &home)?;
+        // Other devices seldom decline a node, and a trial would compile the model a second time.
+        if preferred.is_none() && (is_partial(device) || !info.unsupported.is_empty()) {
+            info.try_nodes(&mut file, &model, device)?;
         }
-        let mut load = |constant| match constant {
-            Constant::Weight(weight) => file.load(&weight, device),
-            Constant::Floats(values, shape) => {
-                Ok(Value::device(ElementType::F32, device.upload(&values, shape)?))
-            }
-            Constant::Ints(values, shape) => {
-                let list = Value::host(ElementType::I64, shape.len(), values.iter().copied());
-                match Value::fits_host(list.element, &shape) {
-                    true => Ok(list),
-                    false => list.tensor(device).map(|it| Value::device(list.element, it)),
-                }
-                .map_err(|stop| stop.at("a Constant node", device))
-            }
+        drop(model);
+        if !info.unsupported.is_empty() {
+            return Err(refusal_of_all(&home, &info.unsupported));
+        }
+        let done = Cell::new(0);
+        let progress = |more: u64| {
+            done.update(|done| done + more);
+            options.progress.iter().for_each(|report| report(done.get(), info.weight_bytes));
         };
-        let constants = constants.into_iter().map(|(id, it)| Ok((id, load(it)?.constant_if(true))));
-        let program = Program {
-            device: device.clone(),
-            bodies,
-            constants: constants.collect::<Result<_>>()?,
+        progress(0);
+        let load = |(id, it): (Id, Constant)| Ok((id, it.load(&mut file, &home, &progress)?));
+        let constants = constants.into_iter().map(load).collect::<Result<_>>()?;
+        Ok(Self::of(info, Program { device: home, preferred, bodies: bodies.into(), constants }))
+    }
+
+    fn of(info: ModelInfo, program: Program) -> Self {
+        let (segments, replicas) = (PerProcess::new(), PerProcess::new());
+        Self(Arc::new(Shared { info, program: Arc::new(program), segments, replicas }))
+    }
+
+    /// The same model on `device`, with the same fallback if it has one. Its weights are copied from
+    /// this one's, and the file is not read again.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        if device == self.device() {
+            return Ok(self.clone());
+        }
+        let (home, preferred) = roles(device, self.fallback());
+        let copy = |(&id, value): (&Id, &Value)| {
+            Ok((
+                id,
+                value.to_device(&home).map_err(|stop| stop.at("a weight of the model", &home))?,
+            ))
         };
-        Ok(Self(Arc::new(Shared { info, program: Arc::new(program), segments: PerProcess::new() })))
+        let constants = self.0.program.constants.iter().map(copy).collect::<Result<_>>()?;
+        let bodies = Arc::clone(&self.0.program.bodies);
+        Ok(Self::of(self.0.info.clone(), Program { device: home, preferred, bodies, constants }))
+    }
+
+    /// As [`to_device`](Self::to_device), but this model keeps the copy, and gives it again.
+    #[doc(hidden)]
+    pub fn replica_on(&self, device: &Device) -> Result<Self> {
+        let replicas = self.0.replicas.get();
+        if let Some(found) =
+            [self].into_iter().chain(&*replicas.lock()).find(|it| it.device() == device)
+        {
+            return Ok(found.clone());
+        }
+        self.to_device(device).inspect(|made| replicas.lock().push(made.clone()))
     }
 
     /// The names of the operators that models may use. Those of other domains than ONNX's own begin
@@ -92,7 +142,20 @@ impl Model {
 
     /// The device that it runs on.
     pub fn device(&self) -> &Device {
-        &self.0.program.device
+        self.0.program.preferred.as_ref().unwrap_or(&self.0.program.device)
+    }
+
+    /// The device that runs what [`device`](Self::device) can't, if it has one.
+    pub fn fallback(&self) -> Option<&Device> {
+        self.0.program.preferred.as_ref().map(|_| &self.0.program.device)
+    }
+
+    /// The device and the dtype of the tensors that hold an input or an output of this type. The device
+    /// is the model's own, unless only its fallback has the dtype.
+    pub fn place_of(&self, element: ElementType) -> Option<(&Device, DType)> {
+        let home = &self.0.program.device;
+        let dtype = element.dtype_on(home)?;
+        Some((if self.device().require(dtype).is_ok() { self.device() } else { home }, dtype))
     }
 
     /// Its description.
@@ -122,7 +185,7 @@ impl Model {
 
     /// Runs the model on named inputs, and gives its named outputs in the model's order.
     ///
-    /// A tensor has the dtype that [`ElementType::dtype_on`] gives. The outputs stay on the device,
+    /// A tensor has the dtype that [`place_of`](Self::place_of) gives. The outputs stay on the device,
     /// and can be the inputs of another run.
     pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<(String, Tensor)>> {
         self.observed(inputs, None)
@@ -140,9 +203,8 @@ impl Model {
     }
 
     fn report<T: Report>(&self, inputs: &[(&str, &Tensor)]) -> Result<T> {
-        let reporter = Reporter::<T> { whole: RefCell::new(None), seen: RefCell::default() };
-        self.observed(inputs, Some(&reporter))?;
-        Ok(reporter.whole.into_inner().expect("every run begins with a segment"))
+        let reporter = Reporter::<T>::default();
+        self.observed(inputs, Some(&reporter)).map(|_| reporter.into_report())
     }
 
     fn observed(
@@ -151,16 +213,26 @@ impl Model {
         observer: Option<&dyn Observer>,
     ) -> Result<Vec<(String, Tensor)>> {
         let Shared { program, segments, .. } = &*self.0;
-        let (device, named) = (self.device(), |stop: Stop| stop.at("model", self.device()));
+        let named = |stop: Stop| stop.at("model", self.device());
         inputs.iter().try_for_each(|(name, _)| self.input(name).map(drop))?;
-        let values =
+        let values: Vec<Value> =
             self.inputs().iter().map(|input| self.bind(input, inputs)).collect::<Result<_>>()?;
         let driver = Driver { program, segments: segments.get(), observer };
-        let results = driver.evaluator().body(program.bodies.len() - 1, values, &Scope::new());
+        let results =
+            driver.evaluator().body(program.bodies.len() - 1, values.clone(), &Scope::new());
+        let results =
+            results.map_err(named).map_err(|error| self.with_other_refusals(error, &values))?;
         let output = |(output, value): (&ValueInfo, Value)| {
-            Ok((output.name.clone(), value.tensor(device).map_err(named)?))
+            let device = self.place_of(value.element).map_or(self.device(), |(device, _)| device);
+            let tensor = value.tensor(&program.device).map_err(named)?.to_device(device)?;
+            // Reading a strided view takes a copy, which a partial device may decline.
+            let unreadable =
+                |error| Stop::Failed(error).at(&format!("the output `{}`", output.name), device);
+            let tensor =
+                if is_partial(device) { tensor.contiguous().map_err(unreadable)? } else { tensor };
+            Ok((output.name.clone(), tensor))
         };
-        self.outputs().iter().zip(results.map_err(named)?).map(output).collect()
+        self.outputs().iter().zip(results).map(output).collect()
     }
 
     /// The value of one input, if the caller gave what the model declares.
@@ -179,14 +251,15 @@ impl Model {
                 return Err(Error::argument("model", format!("the input `{name}` is given twice")));
             }
         };
-        if tensor.device() != device {
+        if tensor.device() != device && Some(tensor.device()) != self.fallback() {
             let (there, here) = (tensor.device().id(), device.id());
             let problem = format!(
                 "the input `{name}` is on {there}, not on the model's {here}: move it with `to_device`"
             );
             return Err(Error::argument("model", problem));
         }
-        let held = element.dtype_on(device).filter(|held| held.name() != element.name());
+        let dtype = self.place_of(element).map(|(_, dtype)| dtype);
+        let held = dtype.filter(|held| held.name() != element.name());
         let mismatch = || {
             let held = held.map(|held| format!(", held in {held}")).unwrap_or_default();
             format!(
@@ -195,13 +268,46 @@ impl Model {
                 tensor.shape()
             )
         };
-        if element.dtype_on(device) != Some(tensor.dtype()) {
+        if dtype != Some(tensor.dtype()) {
             return Err(Error::dtype("model", mismatch()));
         }
         if !input.admits(tensor.shape()) {
             return Err(Error::shape("model", mismatch()));
         }
-        narrowed(element, tensor.clone()).map_err(|stop| stop.at("model", device))
+        // Wrapping a narrow integer to its range is work, which a fallback is sure to do.
+        let is_narrow = element.size() < Some(tensor.dtype().size());
+        let tensor =
+            tensor.to_device(if is_narrow { &self.0.program.device } else { tensor.device() })?;
+        narrowed(element, tensor).map_err(|stop| stop.at(&format!("the input `{name}`"), device))
+    }
+
+    /// A run stops at the first node that the device declines. This finds the others.
+    fn with_other_refusals(&self, error: Error, inputs: &[Value]) -> Error {
+        let (Some(DeviceError::Unsupported(first)), None) = (error.device_error(), self.fallback())
+        else {
+            return error;
+        };
+        let survey = Survey::of_program(&self.0.program);
+        match survey.and_then(|survey| survey.on_values(inputs)) {
+            Ok(findings) if !findings.refusals.is_empty() => {
+                let mut all = vec![first.clone()];
+                findings.add_to(&mut all);
+                refusal_of_all(self.device(), &all)
+            }
+            _ => error,
+        }
+    }
+}
+
+fn is_partial(device: &Device) -> bool {
+    device.entry().execution == Some(Execution::Partial)
+}
+
+/// The device that holds a model's weights, and the one that is preferred to it, if there are two.
+fn roles(device: &Device, fallback: Option<&Device>) -> (Device, Option<Device>) {
+    match fallback.filter(|&fallback| fallback != device) {
+        Some(fallback) => (fallback.clone(), Some(device.clone())),
+        None => (device.clone(), None),
     }
 }
 
@@ -212,78 +318,11 @@ impl fmt::Debug for Model {
         };
         write!(
             f,
-            "Model(({}) -> ({}) on {})",
+            "Model(({}) -> ({}) on {}{})",
             list(self.inputs()),
             list(self.outputs()),
-            self.device().id()
+            self.device().id(),
+            self.fallback().map(|it| format!(", or else {}", it.id())).unwrap_or_default()
         )
-    }
-}
-
-/// An account of one segment, to which those of later segments can be added.
-trait Report: Sized {
-    fn of(graph: &Graph, inputs: &[&Tensor]) -> Result<Self>;
-    fn append(&mut self, later: Self);
-    fn explanation(&mut self) -> &mut Explanation;
-}
-
-impl Report for Explanation {
-    fn of(graph: &Graph, inputs: &[&Tensor]) -> Result<Self> {
-        graph.explain(inputs, &[])
-    }
-
-    fn append(&mut self, later: Self) {
-        self.module += &format!("\n\n{}", later.module);
-        self.steps.extend(later.steps);
-        self.constant_bytes += later.constant_bytes;
-        self.result_bytes += later.result_bytes;
-        self.scratch_bytes += later.scratch_bytes;
-        self.shared_scratch_bytes += later.shared_scratch_bytes;
-    }
-
-    fn explanation(&mut self) -> &mut Explanation {
-        self
-    }
-}
-
-impl Report for Profile {
-    fn of(graph: &Graph, inputs: &[&Tensor]) -> Result<Self> {
-        graph.profile(inputs, &[])
-    }
-
-    fn append(&mut self, later: Self) {
-        self.explanation.append(later.explanation);
-        self.times.extend(later.times);
-        self.replay += later.replay;
-    }
-
-    fn explanation(&mut self) -> &mut Explanation {
-        &mut self.explanation
-    }
-}
-
-struct Reporter<T> {
-    whole: RefCell<Option<T>>,
-    /// The segments and the driven nodes that are in the report already.
-    seen: RefCell<FxHashSet<(bool, [usize; 2])>>,
-}
-
-impl<T: Report> Observer for Reporter<T> {
-    fn segment(&self, key: [usize; 2], graph: &Graph, inputs: &[&Tensor]) -> Result<()> {
-        if self.seen.borrow_mut().insert((true, key)) {
-            match (&mut *self.whole.borrow_mut(), T::of(graph, inputs)?) {
-                (Some(whole), part) => whole.append(part),
-                (none, part) => *none = Some(part),
-            }
-        }
-        Ok(())
-    }
-
-    fn driven(&self, key: [usize; 2], label: &str) {
-        if let Some(whole) = &mut *self.whole.borrow_mut()
-            && self.seen.borrow_mut().insert((false, key))
-        {
-            whole.explanation().module += &format!("\n\nThe host drives {label}.");
-        }
     }
 }

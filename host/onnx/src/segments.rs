@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use registry_core::{DType, DeviceError};
-use registry_runtime::{Error, Graph, Tensor};
+use registry_runtime::{Error, Explanation, Graph, Profile, SplitGraph, Tensor};
 use rustc_hash::FxHashMap;
 
 use crate::ElementType;
@@ -29,8 +29,37 @@ pub(crate) struct Segments(Mutex<FxHashMap<(usize, usize), Arc<Segment>>>);
 
 struct Segment {
     /// All the variants go through this one graph, so they share scratch memory and folded weights.
-    graph: Graph,
+    graph: Compiled,
     variants: Arc<Mutex<Variants>>,
+}
+
+/// A segment's graph, which is split between two devices if the model has a fallback.
+pub(crate) enum Compiled {
+    Whole(Graph),
+    Split(Box<SplitGraph>),
+}
+
+impl Compiled {
+    fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>, Error> {
+        match self {
+            Self::Whole(graph) => graph.run(inputs),
+            Self::Split(graph) => graph.run(inputs),
+        }
+    }
+
+    pub fn explain(&self, inputs: &[&Tensor]) -> Result<Explanation, Error> {
+        match self {
+            Self::Whole(graph) => graph.explain(inputs, &[]),
+            Self::Split(graph) => graph.explain(inputs),
+        }
+    }
+
+    pub fn profile(&self, inputs: &[&Tensor]) -> Result<Profile, Error> {
+        match self {
+            Self::Whole(graph) => graph.profile(inputs, &[]),
+            Self::Split(graph) => graph.profile(inputs),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -75,9 +104,9 @@ enum Source {
 /// Watches a run, to explain or profile it.
 pub(crate) trait Observer {
     /// A segment is about to run on `inputs`. A loop repeats the same `key`.
-    fn segment(&self, key: [usize; 2], graph: &Graph, inputs: &[&Tensor]) -> Result<(), Error>;
-    /// The host is about to run a node by itself.
-    fn driven(&self, key: [usize; 2], label: &str);
+    fn segment(&self, key: [usize; 2], graph: &Compiled, inputs: &[&Tensor]) -> Result<(), Error>;
+    /// The host is about to run a node by itself, on the fallback with this id if there is one.
+    fn driven(&self, key: [usize; 2], label: &str, fallback: Option<&str>);
 }
 
 pub(crate) struct Driver<'a> {
@@ -92,7 +121,8 @@ impl Drive for Driver<'_> {
         loop {
             next = self.segment(body, next, scope).map_err(Stop::Named)?;
             let Some(node) = nodes.get(next) else { return Ok(()) };
-            self.observer.inspect(|observer| observer.driven([body, next], &node.label));
+            let fallback = self.program.preferred.as_ref().map(|_| self.program.device.id());
+            self.observer.inspect(|observer| observer.driven([body, next], &node.label, fallback));
             self.evaluator().node(node, scope)?;
             next += 1;
             if next == nodes.len() {
@@ -104,7 +134,7 @@ impl Drive for Driver<'_> {
 
 impl Driver<'_> {
     pub fn evaluator(&self) -> Evaluator<'_> {
-        Evaluator { program: self.program, driver: Some(self) }
+        Evaluator { program: self.program, driver: Some(self), is_driven: true, trial: None }
     }
 
     /// A backend that declines to compile a segment names only an op. Running the nodes one at a time
@@ -168,7 +198,8 @@ impl Segment {
     fn new(program: Arc<Program>, body: usize, start: usize) -> Self {
         let variants = Arc::new(Mutex::new(Variants::default()));
         let shared = Arc::clone(&variants);
-        let graph = Graph::new(move |inputs| {
+        let (device, preferred) = (program.device.clone(), program.preferred.clone());
+        let function = move |inputs: &[Tensor]| {
             let variant = shared.lock().numbered.get(&inputs[0].shape()[1]).and_then(Weak::upgrade);
             variant.expect("the caller holds its variant").record(
                 &program,
@@ -176,7 +207,13 @@ impl Segment {
                 start,
                 &inputs[1..],
             )
-        });
+        };
+        let graph = match preferred {
+            Some(preferred) => {
+                Compiled::Split(Box::new(SplitGraph::new(&preferred, &device, function)))
+            }
+            None => Compiled::Whole(Graph::new(function)),
+        };
         Self { graph, variants }
     }
 }
@@ -224,7 +261,7 @@ impl Variant {
             Known::Shape(_) => Some((*id, Value::device(*element, inputs.next()?))),
         };
         let mut scope: Scope = self.live.iter().filter_map(value).collect();
-        let (evaluator, mut end) = (Evaluator { program, driver: None }, start);
+        let (evaluator, mut end) = (Evaluator::recording(program), start);
         for node in &program.bodies[body].nodes[start..] {
             match evaluator.node(node, &mut scope) {
                 Ok(()) => end += 1,

@@ -38,6 +38,11 @@ pub(crate) fn refusal(device: &Device, text: String) -> Error {
     Error::device(device.id(), DeviceError::Unsupported(text))
 }
 
+/// The error for a model of which `device` can't run these parts.
+pub(crate) fn refusal_of_all(device: &Device, parts: &[String]) -> Error {
+    refusal(device, format!("these parts of the model can't run:\n  {}", parts.join("\n  ")))
+}
+
 impl Stop {
     /// The library's error for this, which says that it happened at `place`.
     pub fn at(self, place: &str, device: &Device) -> Error {

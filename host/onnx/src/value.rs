@@ -92,16 +92,28 @@ impl Value {
     }
 
     pub fn tensor(&self, device: &Device) -> Result<Tensor> {
-        let Integers { values, .. } = match &self.data {
-            Data::Host(integers) => integers,
-            Data::Device { tensor, .. } => return Ok(tensor.clone()),
-        };
-        let dtype = held(self.element, device)?;
-        let mut bytes = vec![0; values.len() * dtype.size()];
-        for (place, &value) in bytes.chunks_mut(dtype.size()).zip(values.iter()) {
-            store(value, self.element, place)?;
+        match &self.data {
+            Data::Host(integers) => uploaded(&integers.values, self.element, self.shape(), device),
+            Data::Device { tensor, .. } => Ok(tensor.clone()),
         }
-        Ok(device.upload_bytes(dtype, self.shape(), &bytes)?)
+    }
+
+    /// The same value on `device`, in the dtype that holds its type there.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        let Data::Device { tensor, is_constant } = &self.data else { return Ok(self.clone()) };
+        if tensor.device() == device {
+            return Ok(self.clone());
+        }
+        let dtype = held(self.element, device)?;
+        let moved = if dtype != tensor.dtype() {
+            uploaded(&self.integers()?, self.element, self.shape(), device)?
+        } else if tensor.len() == 1 {
+            // The compiler knows the value of a single number that is uploaded whole.
+            device.upload_bytes(dtype, self.shape(), &tensor.to_bytes()?)?
+        } else {
+            tensor.to_device(device)?
+        };
+        Ok(Self::device(self.element, moved).constant_if(*is_constant))
     }
 
     /// Its integers. Those on the device are waited for.
@@ -129,6 +141,20 @@ impl Value {
             _ => Ok(self.integers()?.into_iter().map(|value| value as f64).collect()),
         }
     }
+}
+
+fn uploaded(
+    values: &[i64],
+    element: ElementType,
+    shape: &[usize],
+    device: &Device,
+) -> Result<Tensor> {
+    let dtype = held(element, device)?;
+    let mut bytes = vec![0; values.len() * dtype.size()];
+    for (place, &value) in bytes.chunks_mut(dtype.size()).zip(values) {
+        store(value, element, place)?;
+    }
+    Ok(device.upload_bytes(dtype, shape, &bytes)?)
 }
 
 /// Writes `value` as an element of the dtype that holds `element`, which is as long as `place`.

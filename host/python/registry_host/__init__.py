@@ -29,7 +29,7 @@ from ._errors import (
     UnknownOpError,
     UnsupportedError,
 )
-from ._explain import Explanation, Profile, Step
+from ._explain import Explanation, Profile, Region, Step
 from ._model import Model, ValueInfo
 from ._monitor import Monitor, Sampler
 from ._native import CustomKernel, Device, Graph, State, Tensor
@@ -82,6 +82,7 @@ __all__ = [
     "Profile",
     "Reading",
     "Reason",
+    "Region",
     "Registry",
     "Report",
     "Sample",

@@ -22,19 +22,34 @@ class Step(Record):
     bytes: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class Region(Record):
+    """`steps[start:stop]` of a model that has a fallback, which run on one device.
+
+    On the fallback, `reasons` has each node that is there, and why.
+    """
+
+    device: str
+    start: int
+    stop: int
+    reasons: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Explanation(Record):
     """What a graph runs for one signature, and in how much memory. It prints as `text`.
 
     `module` lists the ops that are left after constants are folded and patterns rewritten.
     `shared_scratch_bytes` is what the graph holds on the device now, for all its signatures.
+    Only a model with a fallback has `regions`.
     """
 
-    _nested = {"steps": Step}
+    _nested = {"steps": Step, "regions": Region}
 
     text: str
     module: str
     steps: tuple[Step, ...]
+    regions: tuple[Region, ...] = ()
     constant_bytes: int
     state_bytes: int
     result_bytes: int

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -31,7 +32,7 @@ class ValueInfo:
     shape: tuple[int | str | None, ...] | None
     """Each axis's length, or its name, or `None`. It is `None` if even the rank is open."""
     tensor_dtype: DType | None
-    """The dtype of the tensors that hold it on the model's device, if its type is declared."""
+    """The dtype of the tensors that hold it in a run, if its type is declared."""
 
     def __str__(self) -> str:
         dims = ("...",) if self.shape is None else self.shape
@@ -41,23 +42,32 @@ class ValueInfo:
 class Model:
     """An ONNX model, with its weights on a device. Any thread may run it.
 
-    `source` is the file's path or its bytes, and `device` is a `Device` or a selector. If the
-    device can't run some nodes, an `UnsupportedError` lists them all.
+    `source` is the file's path or its bytes, and `device` is a `Device` or a selector. What the
+    device can't run runs on `fallback`. Without one, an `UnsupportedError` lists all such nodes.
     """
 
     def __init__(
-        self, source: str | PathLike[str] | bytes | bytearray, device: Device | str = "auto"
+        self,
+        source: str | PathLike[str] | bytes | bytearray,
+        device: Device | str = "auto",
+        *,
+        fallback: Device | str | None = None,
     ) -> None:
         self.device = _registry.open(device) if isinstance(device, str) else device
+        self.fallback = _registry.open(fallback) if isinstance(fallback, str) else fallback
         given = bytes(source) if isinstance(source, bytearray) else source
-        self._model = _native.Model(given, self.device)
+        self._model = _native.Model(given, self.device, self.fallback)
+        self.path = None if isinstance(given, bytes) else os.path.abspath(given)
+        described = json.loads(self._model.describe())
         self.inputs, self.outputs = (
             tuple(
                 ValueInfo(name, dtype, None if shape is None else tuple(shape), held)
-                for name, dtype, shape, held in values
+                for name, dtype, shape, held, _ in values
             )
-            for values in json.loads(self._model.describe())
+            for values in described
         )
+        # The inputs whose dtype only the fallback has.
+        self._falling_back = {name for name, *_, falls_back in described[0] if falls_back}
         self._by_name = {each.name: each for each in self.inputs}
 
     @staticmethod
@@ -70,7 +80,7 @@ class Model:
         return dict(self._model.run(self._tensors(inputs)))
 
     def explain(self, inputs: Mapping[str, Tensor | ArrayLike], /) -> Explanation:
-        """What it runs for these inputs, fused how, and in how much memory."""
+        """What it runs for these inputs, fused how, where, and in how much memory."""
         return self._model.explain(self._tensors(inputs))
 
     def profile(self, inputs: Mapping[str, Tensor | ArrayLike], /) -> Profile:
@@ -82,7 +92,8 @@ class Model:
             ", ".join(f"{each.name}: {each}" for each in values)
             for values in (self.inputs, self.outputs)
         )
-        return f"Model(({takes}) -> ({gives}) on {self.device.id})"
+        otherwise = f", or else {self.fallback.id}" if self.fallback else ""
+        return f"Model(({takes}) -> ({gives}) on {self.device.id}{otherwise})"
 
     def _tensors(self, inputs: Mapping[str, Tensor | ArrayLike]) -> dict[str, Tensor]:
         if not isinstance(inputs, Mapping):
@@ -122,7 +133,8 @@ class Model:
             )
         if wanted.dtype == "u64":
             array = array.astype(np.int64)
+        fallback = self.fallback if wanted.name in self._falling_back else None
         try:
-            return self.device.upload(array, wanted.tensor_dtype)
+            return (fallback or self.device).upload(array, wanted.tensor_dtype)
         except DTypeError as error:
             raise refusal(f"but {error.problem}") from None

@@ -1,15 +1,19 @@
 """Many devices working on one job."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from . import _native
 from ._errors import DeviceLostError
+from ._model import Model
 from ._native import Device, Graph, Tensor
 from ._records import Skipped, listed
 from ._registry import DEFAULT, Registry, open_options
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 T = TypeVar("T")
 
@@ -29,10 +33,22 @@ class Joined:
     outputs: tuple[Tensor, ...]
     members: tuple[int, ...]
     losses: tuple[Loss, ...]
+    names: tuple[str, ...] = ()
+    """The names of the outputs, if they are a model's."""
+
+    @property
+    def named(self) -> dict[str, Tensor]:
+        """A model's outputs, as `Model.run` gives them."""
+        return dict(zip(self.names, self.outputs, strict=False))
 
 
 def _losses(pairs: list[tuple[int, DeviceLostError]]) -> tuple[Loss, ...]:
     return tuple(Loss(member=member, error=error) for member, error in pairs)
+
+
+def _check_split(axis: int, shard_len: int | None) -> None:
+    if axis < 0 or (shard_len or 0) < 0:
+        raise ValueError("neither axis nor shard_len can be negative")
 
 
 class DevicePool:
@@ -90,18 +106,47 @@ class DevicePool:
         Each member has a thread, and takes the next shard when it has finished one. A shard whose
         member is lost runs again on another. Any other exception ends the job.
         """
-        if axis < 0 or (shard_len or 0) < 0:
-            raise ValueError("neither axis nor shard_len can be negative")
+        _check_split(axis, shard_len)
         outputs, members, losses = self._host.map(
             lambda member, shard: function(member, *shard), inputs, axis, shard_len
         )
         return Joined(outputs=tuple(outputs), members=tuple(members), losses=_losses(losses))
 
+    @overload
     def run(
         self, graph: Graph, /, *inputs: Tensor, axis: int = 0, shard_len: int | None = None
+    ) -> Joined: ...
+
+    @overload
+    def run(
+        self,
+        model: Model,
+        inputs: "Mapping[str, Tensor | ArrayLike]",
+        /,
+        *,
+        axis: int = 0,
+        shard_len: int | None = None,
+    ) -> Joined: ...
+
+    def run(
+        self, work: Graph | Model, /, *inputs: Any, axis: int = 0, shard_len: int | None = None
     ) -> Joined:
-        """`map` with a graph, which is compiled once for each member and shard shape."""
-        return self.map(lambda _, *shard: graph(*shard), *inputs, axis=axis, shard_len=shard_len)
+        """`map` with a graph or a model, which is compiled once for each member and shard shape.
+
+        A model takes one dict, as `Model.run` does, and each shard gets a 0-d input whole. The
+        first job copies its weights to each member, and the model keeps those copies.
+        """
+        if not isinstance(work, Model):
+            return self.map(lambda _, *shard: work(*shard), *inputs, axis=axis, shard_len=shard_len)
+        _check_split(axis, shard_len)
+        if len(inputs) != 1:
+            raise TypeError(f"a model takes one dict of inputs, not {len(inputs)} arguments")
+        tensors = work._tensors(inputs[0])
+        outputs, members, losses = self._host.run_model(work._model, tensors, axis, shard_len)
+        names = tuple(each.name for each in work.outputs)
+        return Joined(
+            outputs=tuple(outputs), members=tuple(members), losses=_losses(losses), names=names
+        )
 
     def each(self, function: Callable[[int, Device], T], /) -> list[T | None]:
         """Calls `function(member, device)` for all members at once. A lost one gives `None`."""

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use registry_host::{Explanation, Profile, Step, files};
+use registry_host::{Explanation, Profile, Region, Step, files};
 use serde_json::{Value, json};
 
 use crate::calling::{call, python_half};
@@ -17,11 +17,16 @@ fn step(step: &Step) -> Value {
     })
 }
 
+fn region(Region { device, steps, reasons, .. }: &Region) -> Value {
+    json!({"device": device, "start": steps.start, "stop": steps.end, "reasons": reasons})
+}
+
 fn fields(explanation: &Explanation) -> Value {
     json!({
         "text": explanation.to_string(),
         "module": explanation.module,
         "steps": explanation.steps.iter().map(step).collect::<Value>(),
+        "regions": explanation.regions.iter().map(region).collect::<Value>(),
         "constant_bytes": explanation.constant_bytes,
         "state_bytes": explanation.state_bytes,
         "result_bytes": explanation.result_bytes,

@@ -20,7 +20,9 @@ mod monitor;
 mod op;
 mod pool;
 mod process;
+mod progress;
 mod registry;
+mod state;
 mod tensor;
 mod values;
 mod waiting;
@@ -35,7 +37,7 @@ mod _native {
     use crate::{
         device::Device,
         explain::save_text,
-        graph::{Graph, State},
+        graph::Graph,
         handle::Tensor,
         kernel::CustomKernel,
         model::Model,
@@ -44,6 +46,7 @@ mod _native {
         pool::Pool,
         process::{exiting, forked},
         registry::{Registry, is_fault, listing, select_from},
+        state::State,
     };
 
     #[pymodule_init]

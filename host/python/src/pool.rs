@@ -5,16 +5,20 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use pyo3::exceptions::{PyKeyboardInterrupt, PySystemExit};
 use pyo3::prelude::*;
-use registry_host::{self as host, DevicePool, Loss, Reduction, Split};
+use pyo3::types::PyDict;
+use registry_host::{self as host, DevicePool, Joined, Loss, Reduction, Split};
 
 use crate::device::Device;
 use crate::error::{self, OrRaise};
 use crate::handle::{self, Tensor};
+use crate::model::{self, Model};
 use crate::process::{Held, before_exit, is_exiting};
 use crate::registry::{self, Options, Registry};
 use crate::waiting::in_background;
 
 type Losses = Vec<(usize, Py<PyAny>)>;
+/// The outputs of a job, the member that ran each shard, and the losses.
+type Outcome = (Vec<Tensor>, Vec<usize>, Losses);
 
 #[pyclass(frozen, module = "registry_host._native")]
 pub struct Pool(Held<DevicePool>);
@@ -68,6 +72,15 @@ fn losses(py: Python<'_>, losses: &[Loss]) -> Losses {
     losses.iter().map(|loss| (loss.member, exception(loss))).collect()
 }
 
+fn split(axis: usize, shard_len: Option<usize>) -> Split {
+    shard_len.into_iter().fold(Split::along(axis), Split::shard_len)
+}
+
+fn outcome(py: Python<'_>, joined: Joined) -> Outcome {
+    let lost = losses(py, &joined.losses);
+    (joined.outputs.into_iter().map(Tensor::from).collect(), joined.members, lost)
+}
+
 fn copies(tensors: Vec<Option<host::Tensor>>) -> Vec<Option<Tensor>> {
     tensors.into_iter().map(|tensor| tensor.map(Tensor::from)).collect()
 }
@@ -108,16 +121,15 @@ impl Pool {
         Ok(losses(py, &self.host(py)?.losses()))
     }
 
-    /// The outputs, the member that ran each shard, and the losses.
     fn map(
         &self,
         function: Bound<'_, PyAny>,
         inputs: Vec<Bound<'_, PyAny>>,
         axis: usize,
         shard_len: Option<usize>,
-    ) -> PyResult<(Vec<Tensor>, Vec<usize>, Losses)> {
+    ) -> PyResult<Outcome> {
         let (py, inputs) = (function.py(), handle::hosts("DevicePool.map", inputs)?);
-        let split = shard_len.into_iter().fold(Split::along(axis), Split::shard_len);
+        let split = split(axis, shard_len);
         let joined = self.job(function, move |pool, work| {
             pool.map(&inputs.iter().collect::<Vec<_>>(), split, |member, shard| {
                 work.call(|function| {
@@ -126,8 +138,24 @@ impl Pool {
                 })
             })
         })?;
-        let lost = losses(py, &joined.losses);
-        Ok((joined.outputs.into_iter().map(Tensor::from).collect(), joined.members, lost))
+        Ok(outcome(py, joined))
+    }
+
+    fn run_model(
+        &self,
+        model: &Model,
+        inputs: &Bound<'_, PyDict>,
+        axis: usize,
+        shard_len: Option<usize>,
+    ) -> PyResult<Outcome> {
+        let py = inputs.py();
+        let (pool, model, inputs) =
+            (self.host(py)?.clone(), model.host(py)?.clone(), model::named(inputs)?);
+        let job = move || {
+            let inputs: Vec<_> = inputs.iter().map(|(name, tensor)| (&**name, tensor)).collect();
+            pool.run_model(&model, &inputs, split(axis, shard_len))
+        };
+        Ok(outcome(py, in_background(py, job)?.or_raise(py)?))
     }
 
     fn each(&self, function: Bound<'_, PyAny>) -> PyResult<Vec<Option<Py<PyAny>>>> {

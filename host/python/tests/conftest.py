@@ -1,5 +1,7 @@
 """The devices that tests run on. A test fails when its device is missing."""
 
+import os
+import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +34,23 @@ def device(request: pytest.FixtureRequest, routes: dict[str, rh.Device]) -> rh.D
 @pytest.fixture(scope="session")
 def cpu() -> rh.Device:
     return rh.open("cpu")
+
+
+@pytest.fixture(scope="session")
+def plugins(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A folder with the plugin template, and the test plugin that runs only `matmul`."""
+    folder = Path(tmp_path_factory.mktemp("plugins"))
+    target = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[3] / "target"))
+    for name in "libnpu.so", "libtemplate.so":
+        built = target / "release/examples" / name
+        assert built.exists(), f"{built} is missing: scripts/test-python builds it"
+        shutil.copy(built, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def npu(plugins: Path) -> rh.Device:
+    return rh.Registry(plugin_dirs=[plugins]).open("npu")
 
 
 @pytest.fixture(scope="session")

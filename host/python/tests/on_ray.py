@@ -18,11 +18,13 @@ from typing import Any
 
 import loopback_ray
 import numpy as np
+import onnx
 import pytest
 import ray
 import registry_host as rh
 from loopback_ray import LoopbackCluster, until
 from numpy.typing import NDArray
+from onnx_models import parsed
 from registry_host.ray import (
     FleetReport,
     NodeReport,
@@ -385,6 +387,23 @@ def test_a_job_outlives_a_node(fleet: Fleet, tmp_path: Path, devices: str) -> No
     if devices == "cpu":
         assert {*compiled} == {1} and len({pid for pid, _ in calls}) == 2
         assert_right([*values])
+
+
+def test_a_job_takes_a_model(fleet: Fleet, tmp_path: Path) -> None:
+    text = "(float[n, 256] x) => (float[n, 128] y) { a = MatMul(x, w) y = Softmax(a) }"
+    whole, split = tmp_path / "whole.onnx", tmp_path / "split.onnx"
+    onnx.save(parsed(text, w=WEIGHTS), whole)
+    onnx.save(parsed(text, w=WEIGHTS), split, save_as_external_data=True)
+    batches = [{"x": batch(0)}, (batch(1),), batch(2)]
+    jobs = [fleet.map(rh.Model(whole, "cpu"), batches), fleet.map(split, batches)]
+    # The nodes get a file that has no external data from the driver.
+    whole.write_bytes(b"\xff")
+    for job in jobs:
+        assert_right([result["y"] for result in job])
+    with pytest.raises(rh.FileError, match="whole.onnx"):
+        map_batches(whole, [])
+    with pytest.raises(TypeError, match="pass the bytes"):
+        map_batches(rh.Model(parsed(text, w=WEIGHTS).SerializeToString(), "cpu"), [])
 
 
 def test_wrong_arguments_are_refused_at_once() -> None:

@@ -1,7 +1,10 @@
-"""Small models for tests, from ONNX's text form, and ONNX Runtime's answers for them."""
+"""Small models for tests, from ONNX's text form, ONNX Runtime's answers, and the command."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,3 +38,8 @@ def assert_agree(model: rh.Model, session: Any, inputs: Mapping[str, Any], atol:
     for (name, found), wanted in zip(results.items(), session.run(None, inputs), strict=True):
         assert found.shape == wanted.shape, name
         np.testing.assert_allclose(found.numpy(), wanted, 1e-5, atol, err_msg=name)
+
+
+def command(folder: Path, *arguments: str, device: str = "cpu") -> subprocess.CompletedProcess[str]:
+    line = [sys.executable, "-m", "registry_host", *arguments, "--device", device]
+    return subprocess.run(line, cwd=folder, capture_output=True, text=True)

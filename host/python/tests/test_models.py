@@ -1,8 +1,6 @@
 """`Model`: its inputs, its segments, its refusals, and the command."""
 
 import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,7 @@ import numpy as np
 import pytest
 import registry_host as rh
 from conftest import open_route
-from onnx_models import assert_agree, loaded, parsed, peer
+from onnx_models import assert_agree, command, loaded, parsed, peer
 
 AFFINE = "(float[n, 2] x, int64 k) => (float[n, 2] y, int64 j) { y = Mul(x, w) j = Neg(k) }"
 W = np.array([2, 3], np.float32)
@@ -199,11 +197,6 @@ def test_the_manual_lists_the_operators() -> None:
     page = (Path(__file__).parents[3] / "docs/models.md").read_text()
     listed = page.partition("\n## Operators\n")[2].partition("```text\n")[2].partition("```")[0]
     assert listed.split() == rh.Model.operators(), "run the command that docs/models.md gives"
-
-
-def command(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    line = [sys.executable, "-m", "registry_host", *arguments, "--device", "cpu"]
-    return subprocess.run(line, cwd=folder, capture_output=True, text=True)
 
 
 def test_the_command_runs_explains_and_profiles(tmp_path: Path) -> None:

@@ -1,7 +1,9 @@
 """ONNX's own node tests. Each must pass or be refused by name, and enough of them must pass."""
 
+import functools
 import random
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,13 +19,6 @@ ORDINARY = {
     + "FLOAT16 BFLOAT16 FLOAT DOUBLE".split()
 }
 SAMPLE = 100
-# The rounding errors in these tests' expected values are larger than their tolerance. They don't
-# count as passes, and must agree to within this much.
-INEXACT = {
-    "test_dft_inverse": 1e-6,
-    "test_dft_inverse_opset19": 1e-6,
-    "test_attention_4d_causal_fp16_expanded": 2**-10,
-}
 
 
 def is_ordinary(model: Any) -> bool:
@@ -48,7 +43,45 @@ def array(data: Any) -> Any:
     return onnx.numpy_helper.to_array(data) if is_proto else np.asarray(data)
 
 
-def check(case: Any, device: rh.Device, atol: float) -> None:
+def inverse_dft(x: Any, axis: Any = 1) -> Any:
+    y = np.fft.ifft(x[..., 0] + 1j * x[..., 1], axis=int(axis))
+    return np.stack([y.real, y.imag], -1)
+
+
+def causal_attention(q: Any, k: Any, v: Any) -> Any:
+    powers = np.tril(np.exp(q @ k.swapaxes(-1, -2) / q.shape[-1] ** 0.5))
+    return powers / powers.sum(-1, keepdims=True) @ v
+
+
+# The rounding errors in these tests' expected values are larger than their tolerance. They don't
+# count as passes, and must be nearer to the definition in `f64` than the expected values are.
+INEXACT: dict[str, Callable[..., Any]] = {
+    "test_dft_inverse": inverse_dft,
+    "test_dft_inverse_opset19": inverse_dft,
+    "test_attention_4d_causal_fp16_expanded": causal_attention,
+}
+
+
+def check_inexact(case: Any, device: rh.Device) -> None:
+    ((inputs, (wanted,)),) = case.data_sets
+    (found,) = onnx_backend.prepare(case.model, device).run([array(each) for each in inputs])
+    exact = INEXACT[case.name](*(array(each).astype(float) for each in inputs))
+    assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+    assert abs(found - exact).max() <= abs(wanted - exact).max()
+
+
+def check_bernoulli(case: Any, device: rh.Device) -> None:
+    """These expect the very numbers that NumPy's generator gave, which ONNX doesn't ask for."""
+    (((chances,), (wanted,)),) = case.data_sets
+    prepared = onnx_backend.prepare(case.model, device)
+    (found,), (certain,) = prepared.run([chances]), prepared.run([chances.round()])
+    assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape) and {*found} <= {0, 1}
+    # ONNX's own function for the operator gives 1 where the draw is above the chance.
+    ones = chances.round() != case.name.endswith("_expanded")
+    np.testing.assert_array_equal(certain, ones)
+
+
+def check(case: Any, device: rh.Device) -> None:
     """Compares as ONNX's own runner does."""
     prepared = onnx_backend.prepare(case.model, device)
     for inputs, expected in case.data_sets:
@@ -59,19 +92,21 @@ def check(case: Any, device: rh.Device, atol: float) -> None:
                 np.testing.assert_array_equal(found, wanted)
                 continue
             rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol
-            np.testing.assert_allclose(found.astype(float), wanted.astype(float), rtol, atol)
+            np.testing.assert_allclose(found.astype(float), wanted.astype(float), rtol, case.atol)
 
 
 def passes(cases: list[Any], device: rh.Device) -> int:
     """How many pass. Any that neither passes nor is refused fails the test."""
     count, wrong = 0, []
     for case in cases:
-        # These expect the very numbers that NumPy's generator gave.
-        if case.name.startswith("test_bernoulli"):
-            continue
         try:
-            check(case, device, INEXACT.get(case.name, case.atol))
-            count += case.name not in INEXACT
+            if case.name.startswith("test_bernoulli"):
+                check_bernoulli(case, device)
+            elif case.name in INEXACT:
+                check_inexact(case, device)
+            else:
+                check(case, device)
+                count += 1
         except rh.UnsupportedError as error:
             assert " node `" in str(error) or "put `" in str(error), (case.name, error)
         except (AssertionError, rh.Error) as error:
@@ -82,6 +117,13 @@ def passes(cases: list[Any], device: rh.Device) -> int:
 
 def test_the_node_tests_pass_on_cpu(cases: list[Any], cpu: rh.Device) -> None:
     assert passes(cases, cpu) >= 1850
+
+
+def test_they_pass_on_a_partial_device_with_a_fallback(
+    cases: list[Any], npu: rh.Device, cpu: rh.Device, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(onnx_backend, "Model", functools.partial(rh.Model, fallback=cpu))
+    assert passes(cases, npu) >= 1850
 
 
 @pytest.mark.parametrize("route", ["lavapipe", "pjrt.cpu"])

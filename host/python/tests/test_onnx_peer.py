@@ -83,6 +83,22 @@ CASES = [
     case("Resize", f(1, 1, 5, 7), np.array([1, 1, 0.6, 0.6], np.float32), opset=10),
     case("Resize", f(1, 1, 3, 10), np.array([1, 1, 1.7, 1.3], np.float32), opset=10),
     case("Resize", f(1, 1, 10, 10), None, np.array([1, 1, 0.7, 0.9], np.float32), mode="linear"),
+    *(
+        case(
+            "Resize",
+            f(1, 1, 7, 9),
+            np.array([0, 0, 0.1, 0.2, 1, 1, 0.9, 0.7], np.float32),
+            np.array([1, 1, 0.6, 1.3], np.float32),
+            mode="linear",
+            coordinate_transformation_mode=coordinates,
+            antialias=antialias,
+        )
+        for coordinates, antialias in [
+            ("align_corners", 0),
+            ("align_corners", 1),
+            ("tf_crop_and_resize", 0),
+        ]
+    ),
     case("ConvTranspose", f(1, 4, 5), f(4, 3, 4), f(6), group=2, strides=[3], pads=[1, 2]),
     case("MaxPool", f(2, 3, 5, 6), outputs="y at", kernel_shape=[2, 3], pads=[1, 1, 0, 1]),
     case("MatMulInteger", u8(3, 1000), u8(1000, 4), ZERO, np.uint8(3)),
@@ -274,6 +290,14 @@ def test_voice_activity_agrees_with_its_state_on_the_device(device: rh.Device) -
             found, ours = model.run({**inputs, "state": ours}).values()  # type: ignore[assignment]
             wanted, theirs = session.run(None, {**inputs, "state": theirs})
             np.testing.assert_allclose(found.numpy(), wanted, 1e-3, 1e-6)
+
+
+def test_the_plugin_template_runs_a_published_model(plugins: Path) -> None:
+    path = from_wheel("silero-vad", "silero_vad/data/silero_vad.onnx")
+    model = rh.Model(path, rh.Registry(plugin_dirs=[plugins]).open("template"))
+    inputs = {"input": f(1, 576) / 5, "state": f(2, 1, 128) / 5, "sr": np.array(16000)}
+    assert_agree(model, peer(path), inputs, 1e-4)
+    assert not any(step.native for step in model.explain(inputs).steps)
 
 
 def test_text_detection_agrees(cpu: rh.Device) -> None:

@@ -4,10 +4,12 @@ import os
 import pickle
 import signal
 import threading
+from typing import Any
 
 import numpy as np
 import pytest
 import registry_host as rh
+from onnx_models import loaded
 from stand_ins import CudaDriver
 
 BATCH = np.random.default_rng(2).standard_normal((12, 4)).astype("f4")
@@ -36,6 +38,33 @@ def test_a_mixed_pool_gives_numpys_answer(routes: dict[str, rh.Device]) -> None:
         np.testing.assert_allclose(mean, EXACT[:3].mean(0), atol=1e-6)
     with pytest.raises(ZeroDivisionError):
         pool.map(lambda member, shard: shard * (member // 0), batch)
+
+
+SCORES = """(float[n, 4] x, float scale, int64[n] at) => (float[n, 4] y, int64[n] back) {
+    a = MatMul(x, w) y = Mul(a, scale) back = Neg(at)
+}"""
+
+
+def test_a_pool_runs_a_model(routes: dict[str, rh.Device], cpu: rh.Device) -> None:
+    model = loaded(SCORES, cpu, w=BATCH[:4])
+    inputs: dict[str, Any] = {"x": BATCH, "at": np.arange(12), "scale": 0.5}
+    for members in [[*routes.values()], *([each] for each in routes.values())]:
+        joined = rh.DevicePool(members).run(model, inputs, shard_len=4)
+        assert [*joined.named] == ["y", "back"] and len(joined.members) == 3
+        np.testing.assert_allclose(joined.named["y"], EXACT @ EXACT[:4] / 2, atol=1e-5)
+        assert joined.outputs[1].tolist() == [-at for at in range(12)]
+    with pytest.raises(rh.ArgumentError, match="`scale` is missing"):
+        rh.DevicePool([cpu]).run(model, {"x": BATCH, "at": np.arange(12)})
+
+
+def test_a_models_job_goes_on_without_a_dead_member(cpu: rh.Device) -> None:
+    pool = rh.DevicePool.open(["cpu", "cpu"], isolate=True)
+    model = loaded("(float[n, 4] x) => (float[n, 4] y) { y = MatMul(x, w) }", cpu, w=BATCH[:4])
+    assert pool[0].worker_pid
+    os.kill(pool[0].worker_pid, signal.SIGKILL)
+    joined = pool.run(model, {"x": BATCH})
+    assert {*joined.members} == {1} and [loss.member for loss in joined.losses] == [0]
+    np.testing.assert_allclose(joined.outputs[0], EXACT @ EXACT[:4], atol=1e-5)
 
 
 def test_a_pool_carries_on_without_a_member_that_dies(cpu: rh.Device) -> None:

@@ -6,7 +6,9 @@ use std::time::Duration;
 use clap::Args;
 use registry_discovery::select::Term;
 
-use crate::{BackendEntry, Device, OpenOptions, Query, Registry, RegistryBuilder, Result};
+use crate::{
+    BackendEntry, Device, ModelOptions, OpenOptions, Query, Registry, RegistryBuilder, Result,
+};
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -92,6 +94,33 @@ impl DeviceArgs {
     pub(super) fn open_entry(&self, registry: &Registry, entry: &BackendEntry) -> Result<Device> {
         registry.open_with(&entry.id, &self.options())
     }
+}
+
+/// The flags of a subcommand that loads a model.
+#[derive(Args)]
+pub(super) struct ModelArgs {
+    /// Run on this device the parts of a model that --device can't
+    #[arg(long, value_name = "SELECTOR")]
+    pub(super) fallback: Option<String>,
+}
+
+impl ModelArgs {
+    /// Opens the fallback, as `device` says to open devices.
+    pub(super) fn options(
+        &self,
+        registry: &Registry,
+        device: &DeviceArgs,
+        model: &Path,
+    ) -> Result<ModelOptions> {
+        let options = ModelOptions::new().on_progress(progress_of(model));
+        let Some(selector) = &self.fallback else { return Ok(options) };
+        Ok(options.fallback(&registry.open_with(selector, &device.options())?))
+    }
+}
+
+/// The bar that shows while a large file loads.
+pub(super) fn progress_of(path: &Path) -> impl Fn(u64, u64) + Send + Sync + use<> {
+    crate::progress_bar(&path.file_name().unwrap_or_default().to_string_lossy())
 }
 
 /// Whether an argument names a model.

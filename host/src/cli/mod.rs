@@ -52,7 +52,7 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Say in one line, and by the exit code, whether the devices are there and well
     Health(health::Health),
-    /// Describe a model or a plugin file, and say whether it can be used, without running it
+    /// Describe a model, a file of tensors or a plugin file, without running it
     Inspect(inspect::Inspect),
     /// Write a small, working backend as a crate to start a plugin from
     NewPlugin(new_plugin::NewPlugin),

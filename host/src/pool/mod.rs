@@ -2,6 +2,8 @@
 
 mod collective;
 mod job;
+#[cfg(feature = "onnx")]
+mod model;
 mod staged;
 
 use std::sync::Arc;

@@ -110,7 +110,7 @@ fn wrong_calls_fail_with_their_codes_and_leak_nothing() {
 
 #[test]
 fn a_model_runs_and_leaks_nothing() {
-    let tree = Tree::with(&[]);
+    let tree = Tree::with(&[example("npu")]);
     tree.valgrind(&tree.compile("tests/programs/c_model.c"), &[]).exits(0);
 }
 

@@ -2,8 +2,7 @@
 
 use registry_tests::{Run, repository, without_package_variables};
 
-const OF_THE_COMMAND: [&str; 5] =
-    ["clap", "indicatif", "registry-template", "schemars", "signal-hook"];
+const OF_THE_COMMAND: [&str; 4] = ["clap", "registry-template", "schemars", "signal-hook"];
 
 /// Asserts that building `package` alone compiles the library and none of `unwanted`.
 #[track_caller]
@@ -21,7 +20,8 @@ fn goes_without(package: &str, unwanted: &[&str]) {
 
 #[test]
 fn discovery_alone_compiles_neither_the_suite_nor_the_formats() {
-    let features = ["registry-conformance", "registry-formats", "safetensors", "zip", "naga"];
+    let features =
+        ["registry-conformance", "registry-formats", "safetensors", "zip", "naga", "indicatif"];
     goes_without("registry-host", &[&features[..], &OF_THE_COMMAND].concat());
 }
 

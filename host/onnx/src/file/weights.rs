@@ -25,6 +25,11 @@ impl Weight {
     pub fn element(&self) -> ElementType {
         ElementType::from_code(self.code)
     }
+
+    /// The file that holds its data, unless that is the model's own.
+    pub fn external_file(&self) -> Option<&String> {
+        self.external.get("location").filter(|_| self.is_external)
+    }
 }
 
 impl ModelFile<'_> {
@@ -38,7 +43,13 @@ impl ModelFile<'_> {
         Ok(located.shape.iter().product::<usize>() as u64 * located.size as u64)
     }
 
-    pub fn load(&mut self, weight: &Weight, device: &Device) -> Result<Value, Error> {
+    /// Copies a weight to `device`, and tells `progress` how many more of its bytes are there.
+    pub fn load(
+        &mut self,
+        weight: &Weight,
+        device: &Device,
+        progress: &dyn Fn(u64),
+    ) -> Result<Value, Error> {
         let located = self.locate(weight).map_err(|problem| self.weight_error(weight, problem))?;
         let Located { shape, size, pieces, is_varints, external } = located;
         let (element, pieces) = (weight.element(), pieces.into_iter());
@@ -46,11 +57,12 @@ impl ModelFile<'_> {
             Some(mut reader) => {
                 let end = reader.position();
                 Elements { reader: &mut reader, pieces, end, element, size, is_varints }
-                    .load(&shape, device)
+                    .load(&shape, device, progress)
             }
             None => {
                 let (end, reader) = (self.reader.position(), &mut self.reader);
-                Elements { reader, pieces, end, element, size, is_varints }.load(&shape, device)
+                Elements { reader, pieces, end, element, size, is_varints }
+                    .load(&shape, device, progress)
             }
         };
         loaded.map_err(|stop| match stop {
@@ -139,8 +151,9 @@ struct Elements<'r, 'a> {
 }
 
 impl Elements<'_, '_> {
-    fn load(mut self, shape: &[usize], device: &Device) -> Result<Value> {
+    fn load(mut self, shape: &[usize], device: &Device, progress: &dyn Fn(u64)) -> Result<Value> {
         let (element, count) = (self.element, shape.iter().product::<usize>());
+        let mut unreported = count * self.size;
         let value = if Value::fits_host(element, shape) {
             let values = (0..count).map(|_| self.integer()).collect::<Result<Vec<_>>>()?;
             Value::host(element, shape.len(), values)
@@ -154,12 +167,16 @@ impl Elements<'_, '_> {
             let (dtype, mut failure) = (held(element, device)?, None);
             let uploaded = device.upload_chunks(dtype, shape, |chunk| {
                 failure = self.fill(chunk, dtype.size()).err();
+                let read = chunk.len() / dtype.size() * self.size;
+                progress(read as u64);
+                unreported -= read;
                 failure
                     .as_ref()
                     .map_or(Ok(()), |_| Err(Error::argument("upload", "it was abandoned")))
             });
             Value::device(element, uploaded.map_err(|error| failure.unwrap_or(error.into()))?)
         };
+        progress(unreported as u64);
         match self.reader.position() == self.end && self.pieces.all(|piece| piece.is_empty()) {
             true => Ok(value.constant_if(true)),
             false => Err(Stop::Invalid(format!("it has more elements than {shape:?}"))),

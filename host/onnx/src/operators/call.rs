@@ -1,5 +1,7 @@
 //! One node with its inputs, as an expansion sees it.
 
+use std::cell::RefCell;
+
 use registry_core::DType;
 use registry_runtime::{Device, Tensor};
 
@@ -7,11 +9,19 @@ use super::tensors::{axis_of, length, widened};
 use super::{Node, Outputs, narrowed};
 use crate::ElementType;
 use crate::file::{Attribute, Graph};
-use crate::stop::{Result, Stop, invalid};
+use crate::stop::{Result, Stop, invalid, unsupported};
 use crate::value::{Value, held};
 
 /// The most steps of a recurrence that are unrolled into a graph. The host drives a longer one.
 const MOST_UNROLLED: usize = 256;
+
+/// A walk through a model that runs nothing, to find the nodes that a device declines.
+pub(crate) struct Trial<'a> {
+    /// That device. The nodes are recorded on another.
+    pub device: &'a Device,
+    /// The label of each node that has been refused, with the reason.
+    pub refusals: RefCell<Vec<(String, String)>>,
+}
 
 pub(crate) struct Call<'a> {
     pub node: &'a Node,
@@ -19,6 +29,7 @@ pub(crate) struct Call<'a> {
     pub device: &'a Device,
     /// Whether it runs at once, and can read data. Otherwise it is being recorded.
     pub is_driven: bool,
+    pub trial: Option<&'a Trial<'a>>,
     /// Evaluates the subgraph at a position on its inputs.
     pub subgraphs: &'a dyn Fn(usize, Vec<Value>) -> Outputs,
 }
@@ -31,6 +42,23 @@ impl Call<'_> {
 
     pub fn has(&self, dtype: DType) -> bool {
         self.device().require(dtype).is_ok()
+    }
+
+    /// The device that it would run on, even in a trial.
+    pub fn runner(&self) -> &Device {
+        self.trial.map_or(self.device, |trial| trial.device)
+    }
+
+    /// Whether the data that it reads may be made up, and so must not decide how long it takes.
+    pub fn is_imagined(&self) -> bool {
+        self.is_driven && self.trial.is_some()
+    }
+
+    /// Refuses a node that could be recorded all the same. A trial notes that, and goes on.
+    pub fn refuse(&self, reason: &str) -> Result<()> {
+        let Some(trial) = self.trial else { return unsupported(reason) };
+        trial.refusals.borrow_mut().push((self.node.label.clone(), reason.to_owned()));
+        Ok(())
     }
 
     pub fn optional(&self, input: usize) -> Option<&Value> {
@@ -83,7 +111,8 @@ impl Call<'_> {
 
     /// Asks that the host drive a recurrence that is too long to unroll.
     pub fn unrolled(&self, steps: usize) -> Result<()> {
-        if steps > MOST_UNROLLED { self.driven() } else { Ok(()) }
+        let can_drive = self.is_driven && self.trial.is_none();
+        (steps <= MOST_UNROLLED || can_drive).then_some(()).ok_or(Stop::Dynamic)
     }
 
     /// An input whose values the expansion needs.

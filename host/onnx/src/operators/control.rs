@@ -9,9 +9,7 @@ use crate::value::Value;
 use crate::{Dim, ElementType};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("If", "then_branch else_branch", |c| {
-        c.subgraph(if c.integer(0)? != 0 { "then_branch" } else { "else_branch" }, Vec::new())
-    }),
+    operator("If", "then_branch else_branch", branch),
     operator("Loop", "body", repeat).exact(),
     operator(
         "Scan",
@@ -27,6 +25,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     .exact(),
     operator("OptionalGetElement", "", |c| c.values(0)).exact(),
 ];
+
+fn branch(c: &Call<'_>) -> Outputs {
+    let [then, otherwise] = ["then_branch", "else_branch"];
+    let (taken, other) = if c.integer(0)? != 0 { (then, otherwise) } else { (otherwise, then) };
+    let outputs = c.subgraph(taken, Vec::new());
+    // Real data could take either branch.
+    if c.is_imagined() { outputs.or(c.subgraph(other, Vec::new())) } else { outputs }
+}
 
 /// The state of a loop, and what its passes have given so far.
 struct Passes {
@@ -94,7 +100,7 @@ fn repeat(c: &Call<'_>) -> Outputs {
     let (most, mut goes_on) =
         (c.maybe_integer(0)?.unwrap_or(i64::MAX), c.maybe_integer(1)? != Some(0));
     let mut passes = Passes { state: c.values(2)?, gathered: Vec::new() };
-    for pass in 0..most {
+    for pass in 0..if c.is_imagined() { 1 } else { most } {
         if !goes_on {
             break;
         }
@@ -104,7 +110,7 @@ fn repeat(c: &Call<'_>) -> Outputs {
         let mut outputs = c.subgraph("body", [counters, passes.state(c)?].concat())?.into_iter();
         let Some(condition) = outputs.next() else { return invalid("its body gives no condition") };
         // A loop that has a count and no condition of its own ignores its body's.
-        if c.optional(1).is_some() || c.optional(0).is_none() {
+        if (c.optional(1).is_some() || c.optional(0).is_none()) && !c.is_imagined() {
             goes_on = condition.integers()? != [0];
         }
         passes.add(c, outputs.collect())?;

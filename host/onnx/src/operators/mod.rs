@@ -46,14 +46,14 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub(crate) use attention::ATTENTION_IN_PIECES;
-pub(crate) use call::Call;
+pub(crate) use call::{Call, Trial};
 pub(crate) use cast::narrowed;
 pub(crate) use node::{Id, Node};
 use registry_core::DType;
 
 use crate::ElementType;
 use crate::file::Attribute;
-use crate::stop::{Result, unsupported};
+use crate::stop::Result;
 use crate::value::Value;
 
 /// The versions of ONNX's own operator set that the expansions follow.
@@ -171,11 +171,12 @@ impl Operator {
 
     pub fn expand(&self, c: &Call<'_>) -> Outputs {
         match c.optional(0).map(|data| data.element) {
-            Some(ElementType::U64) if !self.takes_u64 => unsupported("it is not supported for u64"),
+            Some(ElementType::U64) if !self.takes_u64 => c.refuse("it is not supported for u64")?,
             Some(ElementType::I64) if !self.stays_in_range && !c.has(DType::I64) => {
-                unsupported("the device has no i64, and i32 could overflow")
+                c.refuse("the device has no i64, and i32 could overflow")?;
             }
-            _ => (self.expand)(c),
+            _ => {}
         }
+        (self.expand)(c)
     }
 }

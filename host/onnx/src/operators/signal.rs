@@ -52,7 +52,7 @@ fn transform(
     }
     let (last, steps) = (x.shape().len() - 1, steps.min(period));
     // Terms that cancel leave less behind in `f64`.
-    let dtype = if c.has(DType::F64) { DType::F64 } else { DType::F32 };
+    let dtype = if c.runner().require(DType::F64).is_ok() { DType::F64 } else { DType::F32 };
     let turns = map!(
         "a * b % c",
         positions(c.device(), steps, 0, 2)?,

@@ -12,6 +12,7 @@ use super::{Body, Constant};
 use crate::ElementType;
 use crate::file::{self, Attribute, Declared, Function, MAX_DEPTH, Opsets, Problem, Weight};
 use crate::operators::{Id, Node, Operator};
+use crate::value::Value;
 
 /// The most nodes that a model may have once its functions are inlined.
 const MAX_NODES: usize = 1 << 20;
@@ -167,7 +168,10 @@ impl<'a> Builder<'a> {
             return id;
         }
         let sparse = weight.is_sparse.then(|| "sparse tensors are not supported".to_owned());
-        let id = match sparse.or_else(|| self.lacks(weight.element())) {
+        let shape: Vec<usize> = weight.dims.iter().map(|&dim| dim as usize).collect();
+        let lacked =
+            || self.lacks(weight.element()).filter(|_| !Value::fits_host(weight.element(), &shape));
+        let id = match sparse.or_else(lacked) {
             Some(reason) => {
                 let id = self.fresh();
                 self.unusable.insert(id, reason);
@@ -336,7 +340,10 @@ impl<'a> Builder<'a> {
                     "to" | "dtype" | "output_dtype" | "output_datatype",
                     &Attribute::Int(code @ 1..),
                 ) => {
-                    refusal = refusal.or_else(|| self.lacks(ElementType::from_code(code)));
+                    // Arithmetic on shapes stays on the host, whichever integers the device has.
+                    let to =
+                        Some(ElementType::from_code(code)).filter(|&to| !Value::fits_host(to, &[]));
+                    refusal = refusal.or_else(|| self.lacks(to?));
                 }
                 _ => {}
             }

@@ -8,17 +8,22 @@ mod rewrite;
 use std::sync::Arc;
 
 pub(crate) use build::{Built, build, given_inputs};
-use registry_runtime::Device;
+use registry_runtime::{Device, Result};
 use rustc_hash::FxHashMap;
 
-use crate::file::Weight;
+use crate::ElementType;
+use crate::file::{ModelFile, Weight};
 use crate::operators::{Id, Node};
 use crate::value::Value;
 
 pub(crate) struct Program {
+    /// The device that holds the constants, and that nodes are recorded on. If the model has a
+    /// fallback, it is that one.
     pub device: Device,
+    /// If the model has a fallback, the device that runs whatever it can.
+    pub preferred: Option<Device>,
     /// Each subgraph comes before the graph that holds it, so the main graph is the last.
-    pub bodies: Vec<Body>,
+    pub bodies: Arc<[Body]>,
     pub constants: FxHashMap<Id, Value>,
 }
 
@@ -37,4 +42,30 @@ pub(crate) enum Constant {
     Weight(Arc<Weight>),
     Floats(Arc<[f32]>, Vec<usize>),
     Ints(Arc<[i64]>, Vec<usize>),
+}
+
+impl Constant {
+    /// Copies it to `device`, and tells `progress` how many more bytes of weights are there.
+    pub fn load(
+        &self,
+        file: &mut ModelFile<'_>,
+        device: &Device,
+        progress: &dyn Fn(u64),
+    ) -> Result<Value> {
+        let value = match self {
+            Self::Weight(weight) => file.load(weight, device, progress)?,
+            Self::Floats(values, shape) => {
+                Value::device(ElementType::F32, device.upload(values, shape)?)
+            }
+            Self::Ints(values, shape) => {
+                let list = Value::host(ElementType::I64, shape.len(), values.iter().copied());
+                match Value::fits_host(list.element, shape) {
+                    true => Ok(list),
+                    false => list.tensor(device).map(|it| Value::device(list.element, it)),
+                }
+                .map_err(|stop| stop.at("a Constant node", device))?
+            }
+        };
+        Ok(value.constant_if(true))
+    }
 }

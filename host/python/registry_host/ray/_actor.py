@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import ray
 
 from .._errors import DeviceLostError, UnavailableError
+from .._model import Model
 from .._native import Device, Graph, Tensor
 from .._records import BackendEntry, Reason
 from .._registry import Registry
@@ -16,7 +17,7 @@ from . import _masks
 from ._placement import NVIDIA, Place, identity, log
 
 T = TypeVar("T")
-Setup = Callable[[Device], Callable[..., Any]]
+Setup = Callable[[Device], Callable[..., Any] | Model]
 UNWANTED = Reason(kind="no-device", message="the actor got a device that the job didn't choose")
 
 
@@ -105,9 +106,22 @@ def _set_up(setup: Setup, device: Device) -> Callable[[Any], Any]:
     made = setup(device)
     if isinstance(made, Graph):
         return lambda batch: made(*map(device.upload, batch if type(batch) is tuple else (batch,)))
+    if isinstance(made, Model):
+        return lambda batch: made.run(_by_name(made, batch))
     if not callable(made):
-        raise TypeError(f"setup must return a Graph or a function, not {type(made).__name__}")
+        kind = type(made).__name__
+        raise TypeError(f"setup must return a Model, a Graph or a function, not {kind}")
     return made
+
+
+def _by_name(model: Model, batch: Any) -> Mapping[str, Any]:
+    """A batch is a dict of a model's inputs, a tuple of them in order, or the only one."""
+    if isinstance(batch, Mapping):
+        return batch
+    given, names = batch if type(batch) is tuple else (batch,), [it.name for it in model.inputs]
+    if len(given) != len(names):
+        raise TypeError(f"the model takes {names}, but a batch has {len(given)} input(s)")
+    return dict(zip(names, given, strict=True))
 
 
 def replaced(value: Any, kind: type[T], change: Callable[[T], Any]) -> Any:

@@ -8,6 +8,7 @@ made again on another.
 
 from __future__ import annotations
 
+import os
 import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
@@ -25,9 +26,11 @@ from ray.exceptions import (
 )
 
 from .._errors import UnavailableError
+from .._model import Model
 from .._records import Reason, Report, listed
 from .._registry import DEFAULT, Registry
 from ._actor import DeviceActor, Setup, Unusable, replaced
+from ._models import ModelSetup, ModelSource
 from ._nodes import Node, check_timeout, one_line
 from ._placement import Place, Wanted, log, plan, unavailable
 
@@ -40,7 +43,7 @@ BATCHES_PER_ACTOR = 4
 
 
 def map_batches(
-    setup: Setup,
+    setup: Setup | ModelSource,
     batches: Iterable[Any],
     /,
     *,
@@ -58,14 +61,21 @@ def map_batches(
     `setup(device)` once, and keeps what it returns. A `Graph` is called with each batch uploaded,
     and any other function with the batch as it is. Tensors in a result come back as arrays.
 
+    In place of `setup` it takes a `Model`, or a model's path or bytes, and `setup` may return a
+    `Model`. A batch is then a dict of its inputs, a tuple of them or the only one, and a result is
+    a dict. The file is sent to the nodes, unless it has external data: they must then see its path.
+
     At most `max_in_flight` batches have been taken and not yet yielded: by default four for each
     actor. Ray restarts an actor `retries` times, so a batch may run more than once. `timeout` is
     how many seconds to wait for the nodes' reports, and again for an actor to start.
 
     The job starts at the first `next`. Its actors end when the generator ends or is closed.
     """
+    if isinstance(setup, Model | str | os.PathLike | bytes):
+        setup = ModelSetup.of(setup, registry or DEFAULT)
     if not callable(setup):
-        raise TypeError(f"setup must be a function of a device, not {type(setup).__name__}")
+        kind = type(setup).__name__
+        raise TypeError(f"setup must be a function of a device, or a model, not {kind}")
     if max_in_flight is not None:
         _check_count("max_in_flight", max_in_flight, 1)
     _check_count("retries", retries, 0)

@@ -14,7 +14,7 @@ use serde::Serialize;
 use self::cases::Case;
 use self::workload::Amount;
 use super::Context;
-use super::args::DeviceArgs;
+use super::args::{DeviceArgs, ModelArgs};
 use super::failure::{FAILED, Failure, Outcome};
 use crate::{Device, DeviceError, DeviceType, Error};
 
@@ -37,6 +37,8 @@ pub(super) struct Bench {
     size: Option<u32>,
     #[command(flatten)]
     device: DeviceArgs,
+    #[command(flatten)]
+    loading: ModelArgs,
 }
 
 #[derive(Serialize)]
@@ -67,6 +69,9 @@ impl Bench {
     pub(super) fn run(self, context: &mut Context) -> Outcome {
         if let Some(path) = &self.model {
             return self.run_model(context, path);
+        }
+        if self.loading.fallback.is_some() {
+            return Err(Failure::usage("--fallback is for a model: a .onnx file"));
         }
         let known = cases::all(20);
         if let Some(unknown) =

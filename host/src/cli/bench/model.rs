@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::time::Instant;
 
+use registry_core::expr::cast;
 use registry_discovery::table::{Cell, Style, Table};
 use serde::Serialize;
 
 use super::{Bench, is_out_of_reach, time, timing};
 use crate::cli::failure::FAILED;
 use crate::cli::{Context, Failure, Outcome};
-use crate::{Device, Dim, Error, Model, ModelInfo, Result, Tensor, ValueInfo};
+use crate::{DType, Device, Dim, Error, Model, ModelInfo, ModelOptions, Result, Tensor, ValueInfo};
 
 #[derive(Default, Serialize)]
 struct Measured {
@@ -31,7 +32,7 @@ pub(super) fn name_and_length(text: &str) -> Result<(String, usize), String> {
 
 impl Bench {
     pub(super) fn run_model(&self, context: &mut Context, path: &Path) -> Outcome {
-        let info = ModelInfo::read(path, &context.registry.open("cpu")?)?;
+        let info = ModelInfo::outline(path)?;
         let dims = info.inputs.iter().flat_map(|input| input.shape.iter().flatten());
         let mut known: Vec<&str> = dims
             .filter_map(|dim| if let Dim::Named(name) = dim { Some(&**name) } else { None })
@@ -44,10 +45,11 @@ impl Bench {
             )));
         }
         let shapes: Vec<Vec<usize>> = info.inputs.iter().map(|input| self.shape(input)).collect();
+        let options = self.loading.options(&context.registry, &self.device, path)?;
         let mut all = Vec::new();
         for entry in self.device.entries(&context.registry, "auto")? {
             let device = self.device.open_entry(&context.registry, &entry)?;
-            all.push(match measure(path, &device, &shapes) {
+            all.push(match measure(path, &device, &options, &shapes) {
                 Err(error) if is_out_of_reach(&error) => Measured {
                     device: entry.id,
                     skipped: Some(error.to_string()),
@@ -80,14 +82,25 @@ impl Bench {
     }
 }
 
-fn measure(path: &Path, device: &Device, shapes: &[Vec<usize>]) -> Result<Measured> {
+fn measure(
+    path: &Path,
+    device: &Device,
+    options: &ModelOptions,
+    shapes: &[Vec<usize>],
+) -> Result<Measured> {
     let start = Instant::now();
-    let model = Model::open(path, device)?;
+    let model = Model::open_with(path, device, options)?;
     device.wait()?;
     let load_seconds = Some(start.elapsed().as_secs_f64());
     let ones = |(input, shape): (&ValueInfo, &Vec<usize>)| {
         let unheld = || Error::argument("bench", format!("the device has no {}", input.element));
-        device.full(input.element.dtype_on(device).ok_or_else(unheld)?, shape, 1.0)
+        let (place, dtype) = model.place_of(input.element).ok_or_else(unheld)?;
+        // A partial device may be unable to fill a tensor.
+        let one = cast(DType::U8, dtype.stored(), 1).to_le_bytes();
+        place.upload_chunks(dtype, shape, |chunk| {
+            chunk.chunks_mut(dtype.size()).for_each(|it| it.copy_from_slice(&one[..it.len()]));
+            Ok(())
+        })
     };
     let tensors = model.inputs().iter().zip(shapes).map(ones).collect::<Result<Vec<Tensor>>>()?;
     let inputs: Vec<_> =

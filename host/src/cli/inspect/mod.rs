@@ -1,6 +1,7 @@
 //! `registry-host inspect`.
 
 mod model;
+mod weights;
 
 use std::path::PathBuf;
 
@@ -24,7 +25,7 @@ use crate::Reason;
     host would refuse it. A missing library or a changed layout shows only when `list` loads it."
 )]
 pub(super) struct Inspect {
-    /// A plugin file, or a model: a .onnx file
+    /// A model (.onnx), a file of tensors (.safetensors, its .index.json, .npz, .npy) or a plugin file
     file: PathBuf,
     #[command(flatten)]
     device: DeviceArgs,
@@ -44,6 +45,9 @@ impl Inspect {
         if is_model(&self.file) {
             let device = context.registry.open_with(self.device.query(), &self.device.options())?;
             return model::inspect(context, &self.file, &device);
+        }
+        if weights::is_weights(&self.file) {
+            return weights::inspect(context, &self.file);
         }
         let path = self
             .file

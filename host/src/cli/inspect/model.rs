@@ -32,6 +32,7 @@ fn table(path: &Path, info: &ModelInfo, device: &Device) -> Table {
         row("opset", Style::Plain, format!("{domain} {version}"));
     }
     row("weights", Style::Plain, registry_runtime::size(info.weight_bytes));
+    info.external_files.iter().for_each(|file| row("data", Style::Plain, file.clone()));
     for (role, values) in [("input", &info.inputs), ("output", &info.outputs)] {
         values.iter().for_each(|value| row(role, Style::Plain, format!("{}: {value}", value.name)));
     }
@@ -45,5 +46,9 @@ fn table(path: &Path, info: &ModelInfo, device: &Device) -> Table {
         false => row("supported", Style::Bad, format!("no, on {}:", device.id())),
     }
     info.unsupported.iter().for_each(|reason| row("", Style::Bad, reason.clone()));
+    if info.untried_nodes > 0 {
+        let why = "depend on data or on a node that can't run, so only a run can try them";
+        row("untried", Style::Plain, format!("{} node(s), which {why}", info.untried_nodes));
+    }
     table
 }

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::literal::Literal;
+use crate::cli::args::progress_of;
 use crate::files::{Exact, TensorFile};
-use crate::{DType, Device, ElementType, Error, Result, Tensor};
+use crate::{DType, Device, ElementType, Error, Model, Result, Tensor};
 
 /// Inputs whose dtype is not that of the op's data.
 const NOT_DATA: &[&str] = &["indices", "targets", "packed", "condition"];
@@ -39,7 +40,7 @@ impl Input {
             return Err(Error::argument("run", "an INPUT is empty: give a file or a literal"));
         }
         let (path, name) = split_name(text);
-        let mut file = TensorFile::open(path)?;
+        let mut file = TensorFile::open(path)?.on_progress(progress_of(path.as_ref()));
         let (own, is_float) = (file.dtype(name)?, file.is_float(name)?);
         let dtype = match cast {
             Some(cast) if is_data(is_float) => Some(cast),
@@ -70,8 +71,8 @@ impl Input {
     }
 
     /// Loads it for a model's input. A literal takes the input's type, and a file must have it.
-    pub fn load_for(&mut self, element: ElementType, device: &Device) -> Result<Tensor> {
-        let held = element.dtype_on(device);
+    pub fn load_for(&mut self, element: ElementType, model: &Model) -> Result<Tensor> {
+        let (device, held) = model.place_of(element).unzip();
         let converts = match (&self.origin, self.dtype) {
             (Origin::Literal(literal), _) => {
                 held.is_some_and(DType::is_float)
@@ -83,7 +84,7 @@ impl Input {
             (Origin::File { .. }, Some(own)) => own.name() == element.name(),
             (Origin::File { .. }, None) => DType::from_name(element.name()).is_none(),
         };
-        self.load_as(device, if converts { held } else { self.dtype })
+        self.load_as(device.unwrap_or(model.device()), if converts { held } else { self.dtype })
     }
 
     pub fn load(&mut self, device: &Device) -> Result<Tensor> {

@@ -14,7 +14,7 @@ use clap::Args;
 use self::input::Input;
 use self::output::Outputs;
 use super::Context;
-use super::args::{DeviceArgs, is_model};
+use super::args::{DeviceArgs, ModelArgs, is_model};
 use super::failure::{Failure, Outcome};
 use crate::{
     AttrValue, Attrs, CustomKernel, DType, Device, DeviceError, Error, Op, Result, Tensor,
@@ -23,6 +23,7 @@ use crate::{
 const EXAMPLES: &str = "\
 Examples:
   registry-host run model.onnx input_ids=ids.npy mask=m.npz:mask -o out.safetensors
+  registry-host run model.onnx x.npy --device npu --fallback cpu --explain
   registry-host run softmax '[[1,2],[3,4]]' --attr axis=0
   registry-host run matmul a.npy weights.safetensors:w --device cuda -o product.npy
   registry-host run map a.npy b.npy --attr 'expr=silu(a)*b+a' --cast f32
@@ -59,6 +60,8 @@ pub(super) struct Run {
     profile: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceArgs,
+    #[command(flatten)]
+    model: ModelArgs,
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), String> {
@@ -76,8 +79,10 @@ impl Run {
         if is_model(self.op.as_ref()) {
             return self.run_model(context);
         }
-        if self.explain || self.profile.is_some() {
-            return Err(Failure::usage("--explain and --profile are for a model: a .onnx file"));
+        if self.explain || self.profile.is_some() || self.model.fallback.is_some() {
+            return Err(Failure::usage(
+                "--explain, --profile and --fallback are for a model: a .onnx file",
+            ));
         }
         let op = Op::find(&self.op);
         let inputs = self.inputs.iter().enumerate().map(|(position, text)| {

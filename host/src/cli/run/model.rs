@@ -15,17 +15,18 @@ impl Run {
             return Err(Failure::usage("a model takes no --attr or --attachment"));
         }
         // The names are the same on every device, and a mistake in them shows before weights load.
-        let info = ModelInfo::read(&self.op, &context.registry.open("cpu")?)?;
+        let info = ModelInfo::outline(&self.op)?;
         let (names, mut inputs) = self.named_inputs(&info)?;
         let results: Vec<String> = info.outputs.iter().map(|output| output.name.clone()).collect();
         let files = Outputs::create(&self.outputs, &inputs, Some(results.clone()))?;
         let wants_results = !self.outputs.is_empty() || !(self.explain || self.profile.is_some());
+        let options = self.model.options(&context.registry, &self.device, self.op.as_ref())?;
 
         let (device, (outputs, explanation, profile)) =
             self.on_best_device(context, &[], |device: &Device| {
-                let model = Model::open(&self.op, device)?;
+                let model = Model::open_with(&self.op, device, &options)?;
                 let load = |(name, input): (&String, &mut Input)| {
-                    input.load_for(model.input(name)?.element, device)
+                    input.load_for(model.input(name)?.element, &model)
                 };
                 let tensors =
                     names.iter().zip(&mut inputs).map(load).collect::<Result<Vec<_>>>()?;

@@ -77,9 +77,12 @@ pub(super) fn steps(
             "outputs": step.outputs, "bytes": step.bytes, "seconds": profile.map(|it| it.times[at].as_secs_f64()),
         })
     });
+    let regions = all.regions.iter().map(|it| {
+        json!({"device": it.device, "start": it.steps.start, "stop": it.steps.end, "reasons": it.reasons})
+    });
     context.out.line(json!({
-        "module": all.module, "steps": steps.collect::<Value>(), "constant_bytes": all.constant_bytes,
-        "result_bytes": all.result_bytes, "scratch_bytes": all.scratch_bytes,
+        "module": all.module, "steps": steps.collect::<Value>(), "regions": regions.collect::<Value>(),
+        "constant_bytes": all.constant_bytes, "result_bytes": all.result_bytes, "scratch_bytes": all.scratch_bytes,
     }));
 }
 
