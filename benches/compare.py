@@ -13,7 +13,7 @@ import fnmatch
 import sys
 from pathlib import Path
 
-from comparison import chart, report
+from comparison import report
 from comparison.measure import Options, compare
 from comparison.ours import Programs
 from comparison.targets import TARGETS
@@ -30,7 +30,7 @@ def arguments() -> argparse.Namespace:
     add("--build", type=Path, default=Path("target/release"), help="where the programs are")
     add("--no-compile", action="store_true", help="leave out torch.compile")
     add("--no-check", action="store_true", help="leave out the check of the answers")
-    add("--out", type=Path, metavar="DIR", help="write performance.{json,md,svg} there")
+    add("--out", type=Path, metavar="DIR", help="write performance.{json,md} there")
     args = parser.parse_args()
     known = {row for device in args.device for row in TARGETS[device]}
     for pattern in args.row or []:
@@ -49,7 +49,6 @@ def main() -> int:
         args.out.mkdir(parents=True, exist_ok=True)
         (args.out / "performance.json").write_text(report.as_json(results), encoding="utf-8")
         (args.out / "performance.md").write_text(report.markdown(results), encoding="utf-8")
-        (args.out / "performance.svg").write_text(chart.svg(results), encoding="utf-8")
     return int(any(result.failure for result in results))
 
 

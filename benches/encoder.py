@@ -19,7 +19,6 @@ class Config:
 
 
 MINILM = Config(layers=6, width=384, heads=12)
-BERT_BASE = Config(layers=12, width=768, heads=12)
 
 
 def weights(config: Config, dtype: str = "float32") -> Weights:

@@ -18,7 +18,7 @@ ROW_OPS = ["softmax", "layer_norm", "rms_norm"]
 STREAMING = ["relu", "gelu", "add", "fused", "sum", "matvec"]
 SCATTERED = ["argmax", "transpose", "sum_first_axis"]
 SHORT_ROWS = [f"{op}_{length}" for op in ROW_OPS for length in (128, 4096)]
-LONG_ROWS = [f"{op}_131072" for op in ROW_OPS]
+LONG_ROWS = [f"{op}_131072" for op in ROW_OPS] + ["softmax_50257", "softmax_151936"]
 AWKWARD_MATMULS = ["matmul_small", "matmul_odd", "matmul_skinny"]
 REPORTED = ["attention", "conv2d", "eigh"]
 

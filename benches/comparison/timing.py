@@ -9,8 +9,12 @@ SAMPLE_SECONDS = 0.02
 MOST_STEPS = 4096
 
 
-def median_seconds(step: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
-    """The median time of `step` on the host's clock, when it is queued many times in a row."""
+def median_seconds(
+    step: Callable[[], object],
+    wait: Callable[[], object] = lambda: None,
+    least: float = SAMPLE_SECONDS,
+) -> float:
+    """The median time of `step` on the host's clock, when it is queued for `least` seconds."""
 
     def sample(steps: int) -> float:
         start = time.perf_counter()
@@ -21,7 +25,7 @@ def median_seconds(step: Callable[[], object], wait: Callable[[], object] = lamb
 
     sample(1)
     steps, each = 1, sample(1)
-    while each * steps < SAMPLE_SECONDS and steps < MOST_STEPS:
-        steps = min(max(int(1.2 * SAMPLE_SECONDS / each), steps + 1), MOST_STEPS)
+    while each * steps < least and steps < MOST_STEPS:
+        steps = min(max(int(1.2 * least / each), steps + 1), MOST_STEPS)
         each = sample(steps)
     return statistics.median(sample(steps) for _ in range(3 if each > 0.25 else SAMPLES))

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import networks
 import numpy as np
 import pytest
 import registry_host as rh
+import small_networks as networks
 from onnx_models import assert_agree, command, parsed, peer
 
 DRAW = np.random.default_rng(5)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import networks
 import numpy as np
 import registry_host as rh
+import small_networks as networks
 from onnx_models import assert_agree, peer
 
 
