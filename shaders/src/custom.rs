@@ -61,6 +61,7 @@ fn bind(
         params: space,
     };
     let launch = Launch {
+        tensor_maps: Vec::new(),
         source: Arc::new(source),
         bindings: tensors.iter().map(|tensor| tensor.binding).chain(flag).collect(),
         params: vec![0; words],

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use registry_core::DType;
+
 /// The launches that carry out one op on the layouts of its spec.
 ///
 /// Every buffer's allocation is rounded up to a multiple of 16 bytes, and a binding may reach that
@@ -49,6 +51,9 @@ pub struct Launch {
     pub source: Arc<Source>,
     /// Its storage buffers, in binding order. A writable buffer is bound only once.
     pub bindings: Vec<Binding>,
+    /// Its uniforms from [`TensorMap::FIRST_BINDING`] on, if the target has
+    /// [warpgroups](crate::MatrixUnits::Warpgroup).
+    pub tensor_maps: Vec<TensorMap>,
     /// Its parameter block, in full. Every launch of one source has the same number of words.
     pub params: Vec<u32>,
     /// The words of `params` that each dispatch overwrites.
@@ -90,6 +95,28 @@ pub struct Binding {
     pub offset: u64,
     /// Its length in bytes, a positive multiple of 4.
     pub size: u64,
+}
+
+/// A tensor as the Tensor Memory Accelerator (TMA) of a Hopper GPU sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TensorMap {
+    /// The buffer.
+    pub resource: Resource,
+    /// Where the tensor starts in it, in bytes.
+    pub offset: u64,
+    /// A half type, or `f32`, which is rounded to TF32 as it is copied.
+    pub dtype: DType,
+    /// Its extents, from the contiguous axis outwards. What lies past them is read as zeros.
+    pub extents: [u64; 4],
+    /// In bytes, for every axis but the first.
+    pub strides: [u64; 3],
+    /// The extents of one copy, whose lines of 128 bytes are swizzled in workgroup memory.
+    pub tile: [u32; 4],
+}
+
+impl TensorMap {
+    /// The binding of a launch's first map.
+    pub const FIRST_BINDING: u32 = 128;
 }
 
 /// A buffer that a launch can bind.

@@ -18,8 +18,10 @@ mod target;
 
 pub use custom::{CustomPlan, plan_custom};
 pub use declared::declared_parameters;
-pub use launch::{Binding, Launch, LaunchList, ParamSpace, Resource, ScalarParam, Source};
+pub use launch::{
+    Binding, Launch, LaunchList, ParamSpace, Resource, ScalarParam, Source, TensorMap,
+};
 pub use planner::plan;
 #[doc(hidden)]
 pub use samples::samples;
-pub use target::{CompilerLimits, Costs, Target};
+pub use target::{CompilerLimits, Costs, MatrixUnits, Target};

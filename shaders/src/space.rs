@@ -83,7 +83,8 @@ impl Space {
         }
     }
 
-    fn remove_axis(&mut self, axis: usize) {
+    /// Drops an axis of length 1.
+    pub fn remove_axis(&mut self, axis: usize) {
         self.shape.remove(axis);
         for view in &mut self.views {
             view.strides.remove(axis);
@@ -127,6 +128,20 @@ impl Space {
             end += 1;
         }
         end - axes.start
+    }
+
+    /// Moves the points along `axis` into the next axis, and leaves it a length of 1, if every view
+    /// steps evenly through both.
+    pub fn join(&mut self, axis: usize) -> bool {
+        let [outer, inner] = [self.shape[axis], self.shape[axis + 1]];
+        let is_even = |view: &View| view.strides[axis] == view.strides[axis + 1] * inner as i64;
+        if inner == 1 {
+            self.views.iter_mut().for_each(|view| view.strides.swap(axis, axis + 1));
+        } else if outer > 1 && !self.views.iter().all(is_even) {
+            return false;
+        }
+        (self.shape[axis], self.shape[axis + 1]) = (1, outer * inner);
+        true
     }
 
     /// The two parts of a cut across `axis`. It falls where vector accesses stay aligned.

@@ -26,10 +26,17 @@ pub struct Target {
     pub subgroup_sizes: Option<(u32, u32)>,
     /// Multiprocessors or the like, if the API says.
     pub compute_units: Option<u32>,
-    /// How many consecutive workgroups `cluster_barrier` joins, or 1 if there is no such thing.
+    /// The most consecutive workgroups that can run as a cluster, or 1 if there is no such thing.
     pub cluster: u32,
-    /// Whether subgroups multiply cooperative matrices of 16 x 16 `f16` into sums of `f32`.
-    pub cooperative_f16: bool,
+    /// The tensor cores or the like, if kernels can reach them.
+    pub matrix_units: Option<MatrixUnits>,
+    /// The workgroup memory that kernels for those may take, where it is more than `workgroup_bytes`.
+    pub opt_in_bytes: u32,
+    /// Whether a launch may start while the one before it runs (programmatic dependent launch). Every
+    /// planned kernel then waits for that one before it touches memory.
+    pub chains_launches: bool,
+    /// Whether the built-in conversions of `f16` round to nearest even, and keep subnormals.
+    pub exact_halves: bool,
     /// Whether shaders may use `f16`.
     pub f16: bool,
     /// Whether shaders may use `f64`.
@@ -48,6 +55,20 @@ pub struct Target {
     pub max_work: u64,
     /// The figures by which `matmul` chooses its tiles.
     pub costs: Costs,
+}
+
+/// How kernels reach a device's matrix units. They multiply half types, and add in `f32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MatrixUnits {
+    /// Through cooperative matrices of `f16`, on subgroups of one fixed size.
+    Cooperative {
+        /// The rows and the columns of a matrix: 8 or 16.
+        side: u32,
+    },
+    /// Through `mma.sync` and `cp.async`, as on NVIDIA's GPUs from sm_80 on. They also take TF32.
+    Warp,
+    /// Through those, and through the `wgmma` and the TMA that only sm_90 has.
+    Warpgroup,
 }
 
 /// Limits of a driver's compiler that its API doesn't report, and that it doesn't enforce with an
@@ -124,7 +145,10 @@ impl Target {
         subgroup_sizes: None,
         compute_units: None,
         cluster: 1,
-        cooperative_f16: false,
+        matrix_units: None,
+        opt_in_bytes: 0,
+        chains_launches: false,
+        exact_halves: false,
         f16: false,
         f64: false,
         i64: false,
@@ -150,7 +174,18 @@ impl Target {
             subgroup_sizes: Some((32, 32)),
             compute_units: Some(multiprocessors),
             cluster: if sm >= 90 { 8 } else { 1 },
-            cooperative_f16: false,
+            matrix_units: match sm {
+                90 => Some(MatrixUnits::Warpgroup),
+                80.. => Some(MatrixUnits::Warp),
+                _ => None,
+            },
+            opt_in_bytes: match sm {
+                90..120 => 227 << 10,
+                80 | 87 => 163 << 10,
+                _ => 99 << 10,
+            },
+            chains_launches: sm >= 90,
+            exact_halves: true,
             f16: true,
             f64: true,
             i64: true,

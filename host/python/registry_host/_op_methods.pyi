@@ -284,10 +284,11 @@ class OpMethods:
         padding: int | Sequence[int] = 0,
         dilation: int | Sequence[int] = 1,
         groups: int = 1,
+        channels_last: bool = False,
     ) -> Tensor:
         """Cross-correlation as in PyTorch: `x [n, c, h, w]` or `[c, h, w]` with `weight [out, c /
         groups, kh, kw]`, or two plain matrices. `stride`, `padding` and `dilation` are one number
-        or two. The tensor is `x`."""
+        or two. `channels_last` is as for `conv`. The tensor is `x`."""
     def conv(
         self,
         weight: _Operand,
@@ -297,10 +298,12 @@ class OpMethods:
         groups: int = 1,
         before: int | Sequence[int] = 0,
         after: int | Sequence[int] = 0,
+        channels_last: bool = False,
     ) -> Tensor:
         """Cross-correlation of `x [n, c, ..]` with `weight [out, c / groups, ..]` over 1 to 3
         spatial axes, which are padded with zeros `before` and `after`. Each of those two, `stride`
-        and `dilation` is one number, or one for each spatial axis. The tensor is `x`."""
+        and `dilation` is one number, or one for each spatial axis. With `channels_last` the output
+        is `[n, .., out]`, and the inputs are as without it. The tensor is `x`."""
     def conv_transpose(
         self,
         weight: _Operand,
@@ -323,10 +326,12 @@ class OpMethods:
         before: int | Sequence[int] = 0,
         after: int | Sequence[int] = 0,
         ceil_mode: bool = False,
+        channels_last: bool = False,
     ) -> Tensor:
         """The greatest in each `window` of `x [n, c, ..]`, which has 1 to 3 spatial axes. The
         window moves as in `conv`, and padding never wins. With `ceil_mode` the last window may
-        reach past the padding, if it starts before it. The tensor is `x`."""
+        reach past the padding, if it starts before it. `channels_last` is as for `conv`. The tensor
+        is `x`."""
     def avg_pool(
         self,
         window: int | Sequence[int] | None = None,
@@ -336,6 +341,7 @@ class OpMethods:
         after: int | Sequence[int] = 0,
         ceil_mode: bool = False,
         count_padding: bool = False,
+        channels_last: bool = False,
     ) -> Tensor:
         """The mean of each window, likewise. With `count_padding`, the padding counts as zeros. The
         tensor is `x`."""

@@ -23,7 +23,7 @@ class OpMethods:
 # The table has no types, so they go by an attribute's name, or by the op's and the attribute's.
 TYPES = {
     "bool": "keepdims transpose_a transpose_b tf32 causal exclusive reverse descending largest "
-    "ceil_mode count_padding exclude_outside antialias",
+    "ceil_mode count_padding exclude_outside antialias channels_last",
     "int": "axis groups kv_len offset length ignore_index block_size adamw_step.step k",
     "float": "alpha min max eps theta scale value lr beta1 beta2 weight_decay ddof cubic_a "
     "extrapolation_value",

@@ -4,14 +4,12 @@
 //! - `discovery` gathers what CUDA, NVML and the system say, then decides in plain functions. It
 //!   makes no context.
 //! - `device` is one stream of a card's primary context.
-//! - `tensor_core` writes the PTX of matrix products for tensor cores.
 
 mod device;
 mod discovery;
 mod driver;
 mod factory;
 mod nvml;
-mod tensor_core;
 
 pub use device::{Buffer, CudaDevice, Kernel, PinnedBuffer};
 pub use factory::CudaFactory;

@@ -114,6 +114,11 @@ impl<'a> Shader<'a> {
         globals.filter(|(handle, _)| !self.entry_info()[*handle].is_empty())
     }
 
+    /// The source that `span` covers.
+    pub fn text(&self, span: Span) -> &'a str {
+        span.to_range().and_then(|range| self.source.get(range)).unwrap_or_default()
+    }
+
     /// An error at the line where `span` starts.
     pub fn error(&self, span: Span, message: impl Into<String>) -> Error {
         Error::at(self.source, span, message)

@@ -8,6 +8,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         std::fs::read_to_string(args.next().ok_or("usage: wgsl_to_ptx FILE [SM] [trusted]")?)?;
     let sm = args.next().map_or(Ok(90), |sm| sm.parse())?;
     let trusted = args.next().is_some_and(|mode| mode == "trusted");
-    print!("{}", translate(&wgsl, &Options { entry: None, sm, cluster: 8, trusted })?.ptx);
+    print!("{}", translate(&wgsl, &Options { entry: None, sm, trusted })?.ptx);
     Ok(())
 }

@@ -7,12 +7,10 @@ pub struct Options<'a> {
     pub entry: Option<&'a str>,
     /// The device's compute capability, as `major * 10 + minor`.
     pub sm: u32,
-    /// How many consecutive workgroups `cluster_barrier` joins.
-    pub cluster: u32,
     /// Drops the bounds checks and the zeroing of workgroup memory. The source must then stay in
     /// bounds with indices below 2³¹, and no buffer that it declares read-only may change while it
-    /// runs. Its functions `hardware_exp2`, `hardware_reciprocal` and `cluster_barrier` become those
-    /// instructions. The last needs sm_90, and a grid whose width is a multiple of `cluster`.
+    /// runs. It may hold inline PTX, in comments that start with `//>`, and have as much workgroup
+    /// memory as the device allows.
     pub trusted: bool,
 }
 
@@ -26,6 +24,8 @@ pub struct Kernel {
     pub entry: String,
     /// The block size that it must be launched with.
     pub workgroup_size: [u32; 3],
+    /// The dynamic shared memory that it must be launched with.
+    pub shared_bytes: u32,
     /// Its parameters, in order. Bindings that the entry point never uses have none.
     pub args: Vec<Arg>,
 }

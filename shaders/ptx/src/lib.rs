@@ -11,7 +11,7 @@
 //!     @group(0) @binding(0) var<storage, read_write> x: array<f32>;
 //!     @compute @workgroup_size(64)
 //!     fn main(@builtin(global_invocation_id) id: vec3u) { x[id.x] *= 2.0; }";
-//! let kernel = translate(wgsl, &Options { entry: None, sm: 90, cluster: 1, trusted: false })?;
+//! let kernel = translate(wgsl, &Options { entry: None, sm: 90, trusted: false })?;
 //! assert_eq!(kernel.args, [Arg::Pointer { binding: 0 }, Arg::Length { binding: 0 }]);
 //! # Ok::<(), registry_wgsl_ptx::Error>(())
 //! ```
@@ -26,7 +26,7 @@ use registry_wgsl::{Capabilities, with_shader};
 
 /// Translates one compute entry point of `wgsl`.
 pub fn translate(wgsl: &str, options: &Options) -> Result<Kernel, Error> {
-    let target = ptx::Target::for_device(options.sm, options.cluster)?;
+    let target = ptx::Target::for_device(options.sm)?;
     // What has no translation is let through here, to be refused by name if it is used.
     let capabilities = Capabilities::all() - Capabilities::SHADER_INT16;
     with_shader(wgsl, options.entry, capabilities, |shader| {

@@ -7,7 +7,7 @@ use registry_core::DeviceError;
 
 use super::library;
 use crate::recorder::Recorder;
-use crate::{Binding, Launch, ParamSpace, Resource, ScalarParam, Source, Target};
+use crate::{Binding, Launch, ParamSpace, Resource, ScalarParam, Source, Target, TensorMap};
 
 /// Invocations in a workgroup, unless a kernel asks for another number.
 pub(crate) const THREADS: u64 = 256;
@@ -25,8 +25,11 @@ pub(crate) use emit;
 const FIXED_PARAMS: [&str; 4] = ["first_group", "end_group", "grid_width", "zero"];
 
 /// What shows that a source needs a directive, and the directive.
-const DIRECTIVES: [(&str, &str); 2] =
-    [("f64", "enable wgpu_f64;\n"), ("coop_mat", "enable f16, wgpu_cooperative_matrix;\n")];
+const DIRECTIVES: [(&str, &str); 3] = [
+    ("f64", "enable wgpu_f64;\n"),
+    ("coop_mat", "enable f16, wgpu_cooperative_matrix;\n"),
+    ("array<f16>", "enable f16;\n"),
+];
 
 /// A kernel in the making.
 ///
@@ -37,6 +40,8 @@ pub(crate) struct Builder<'a> {
     pub target: &'a Target,
     /// Invocations in a workgroup.
     pub threads: u64,
+    /// Whether `main` begins with `await_inputs`. A kernel that clears this makes the call itself.
+    pub awaits: bool,
     label: &'static str,
     declarations: String,
     body: String,
@@ -46,6 +51,7 @@ pub(crate) struct Builder<'a> {
     scalars: Vec<ScalarParam>,
     bindings: Vec<Binding>,
     writable: Vec<bool>,
+    tensor_maps: Vec<TensorMap>,
 }
 
 impl<'a> Builder<'a> {
@@ -53,6 +59,7 @@ impl<'a> Builder<'a> {
         Self {
             target,
             threads: THREADS,
+            awaits: target.chains_launches,
             label,
             declarations: String::with_capacity(1024),
             body: String::with_capacity(2048),
@@ -62,6 +69,7 @@ impl<'a> Builder<'a> {
             scalars: Vec::new(),
             bindings: Vec::new(),
             writable: Vec::new(),
+            tensor_maps: Vec::new(),
         }
     }
 
@@ -102,6 +110,15 @@ impl<'a> Builder<'a> {
         ));
         self.bindings.push(window);
         self.writable.push(writable);
+    }
+
+    /// Declares the uniform `name`, which holds a tensor map.
+    pub fn bind_map(&mut self, name: &str, map: TensorMap) {
+        let slot = TensorMap::FIRST_BINDING as usize + self.tensor_maps.len();
+        self.declare(format_args!(
+            "@group(0) @binding({slot}) var<uniform> {name}: array<vec4<u32>, 8>;"
+        ));
+        self.tensor_maps.push(map);
     }
 
     /// Binds the fault flag, so that the kernel can call `raise(bits)`.
@@ -168,6 +185,7 @@ impl<'a> Builder<'a> {
             recorder.list.launches.push(Launch {
                 source: Arc::clone(&source),
                 bindings: self.bindings.clone(),
+                tensor_maps: self.tensor_maps.clone(),
                 params,
                 scalars: self.scalars.clone(),
                 workgroups: [width as u32, height as u32, 1],
@@ -198,13 +216,16 @@ impl<'a> Builder<'a> {
             wgsl,
             "@compute @workgroup_size({})
 fn main(@builtin(workgroup_id) grid: vec3<u32>, @builtin(local_invocation_index) thread: u32) {{
+    {}
     let group = p.first_group + grid.y * p.grid_width + grid.x;
     if group >= p.end_group {{ return; }}
 {}}}
 ",
-            self.threads, self.body
+            self.threads,
+            if self.awaits { "await_inputs();" } else { "" },
+            self.body
         );
-        library::link(&mut wgsl, self.target.strict_floats);
+        library::link(&mut wgsl, self.target);
         for (sign, directive) in DIRECTIVES {
             if wgsl.contains(sign) {
                 wgsl.insert_str(0, directive);

@@ -7,7 +7,10 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-const FILES: [&str; 8] = [
+use crate::{MatrixUnits, Target};
+
+const FILES: [&str; 9] = [
+    include_str!("../wgsl/library/activation.wgsl"),
     include_str!("../wgsl/library/hardware.wgsl"),
     include_str!("../wgsl/library/float.wgsl"),
     include_str!("../wgsl/library/integer.wgsl"),
@@ -18,8 +21,6 @@ const FILES: [&str; 8] = [
     include_str!("../wgsl/library/erf.wgsl"),
 ];
 
-const STRICT_FILE: &str = include_str!("../wgsl/library/strict.wgsl");
-
 type Library = FxHashMap<&'static str, Function>;
 
 struct Function {
@@ -28,16 +29,27 @@ struct Function {
 }
 
 static PORTABLE: LazyLock<Library> = LazyLock::new(|| parse(&FILES));
-static STRICT: LazyLock<Library> = LazyLock::new(|| parse(&[&FILES[..], &[STRICT_FILE]].concat()));
+/// Cheaper forms of some functions, each for the targets that its file names.
+static AMPERE: LazyLock<Library> =
+    LazyLock::new(|| parse(&[include_str!("../wgsl/library/ampere.wgsl")]));
+static EXACT_HALVES: LazyLock<Library> =
+    LazyLock::new(|| parse(&[include_str!("../wgsl/library/exact_halves.wgsl")]));
+static STRICT: LazyLock<Library> =
+    LazyLock::new(|| parse(&[include_str!("../wgsl/library/strict.wgsl")]));
 
-/// Of two functions with one name, the later wins.
+/// Whether a line is worth keeping in a source: it is code, or inline PTX.
+pub(crate) fn is_code(line: &str) -> bool {
+    let line = line.trim_start();
+    !line.is_empty() && (!line.starts_with("//") || line.starts_with("//>"))
+}
+
 fn parse(files: &[&'static str]) -> Library {
     let mut functions = FxHashMap::default();
     let mut lines = files.iter().flat_map(|file| file.lines());
     while let Some(head) = lines.find(|line| line.starts_with("fn ")) {
         let mut function = Function { text: format!("{head}\n"), calls: Vec::new() };
         for line in lines.by_ref().take_while(|&line| line != "}") {
-            if !line.trim_start().starts_with("//") {
+            if is_code(line) {
                 function.text.extend([line, "\n"]);
                 function.calls.extend(calls(line));
             }
@@ -57,11 +69,18 @@ fn calls(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Appends the functions that `wgsl` needs.
-pub(super) fn link(wgsl: &mut String, strict_floats: bool) {
-    let library: &'static Library = if strict_floats { &STRICT } else { &PORTABLE };
+pub(super) fn link(wgsl: &mut String, target: &Target) {
+    let is_ampere = matches!(target.matrix_units, Some(MatrixUnits::Warp | MatrixUnits::Warpgroup));
+    let libraries: [(bool, &'static LazyLock<Library>); 4] = [
+        (is_ampere, &AMPERE),
+        (target.exact_halves, &EXACT_HALVES),
+        (target.strict_floats, &STRICT),
+        (true, &PORTABLE),
+    ];
+    let find = |name: &str| libraries.iter().filter(|it| it.0).find_map(|it| it.1.get(name));
     let mut needed: Vec<&Function> = Vec::new();
     let need = |needed: &mut Vec<&Function>, name: &str| {
-        if let Some(function) = library.get(name)
+        if let Some(function) = find(name)
             && !needed.iter().any(|&known| std::ptr::eq(known, function))
         {
             needed.push(function);

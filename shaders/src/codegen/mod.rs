@@ -14,6 +14,7 @@ mod walk;
 
 pub(crate) use builder::{Builder, ELEMENT_WORK, THREADS, emit};
 pub(crate) use formula::Formula;
+pub(crate) use library::is_code;
 pub(crate) use operand::{Access, Operand};
 pub(crate) use segment::declare_segmented_reduction;
 pub(crate) use value::{binary, bits_type, cast, from_bits, to_bits, value_type};

@@ -7,8 +7,9 @@
 //! | `x_start(index)` | the position of the `index`th point of the leading axes |
 //! | `x_load(start, indices)` | four elements along the axis, from the position `start` |
 //! | `x_gather(x_positions(start, indices))` | the same, in two steps |
+//! | `x_widen(x_stored(positions))` | `x_gather`, in two steps |
 //! | `x_put(start, indices, vector, end)` | writes those whose indices are before `end` |
-//! | `x_get(position)`, `x_set(position, value)` | one element, unless the operand is packed |
+//! | `x_get(position)`, `x_set(position, value, live)` | one element, unless the operand is packed |
 
 use minijinja::context;
 use registry_core::DType;
@@ -61,10 +62,17 @@ impl Floats<'_> {
     }
 
     fn bind(&self, kernel: &mut Kernel<'_>, name: &str, writable: bool) {
-        let item = match (self.dtype(), self.packed) {
+        let (dtype, target) = (self.dtype(), kernel.builder.target);
+        // An element is one access of 16 bits where those arrive unchanged.
+        let narrow = target.f16
+            && target.exact_halves
+            && (dtype == DType::F16 || (dtype == DType::BF16 && target.strict_floats));
+        let item = match (dtype, self.packed) {
             (DType::F32, true) => "vec4<f32>",
             (DType::F32, false) => "f32",
+            (DType::Bool, _) => "u32",
             (_, true) => "vec2<u32>",
+            (_, false) if narrow => "f16",
             (_, false) if writable => "atomic<u32>",
             (_, false) => "u32",
         };
@@ -72,12 +80,13 @@ impl Floats<'_> {
         let mut step = "1u".to_owned();
         if !self.packed {
             self.stride(kernel, &format!("{name}_step"), self.axis);
-            step = format!("p.{name}_step");
+            let is_repeated = !writable && self.space.views[self.view].strides[self.axis] == 0;
+            step = if is_repeated { "0u".to_owned() } else { format!("p.{name}_step") };
         }
-        kernel.include_with(
-            if writable { "output.wgsl" } else { "input.wgsl" },
-            context!(name, step, dtype => self.dtype().name(), packed => self.packed),
-        );
+        let item_bytes = dtype.size() * if self.packed { 4 } else { 1 };
+        let variables = context!(name, step, item, item_bytes, narrow, dtype => dtype.name(), packed => self.packed);
+        kernel.include_with("stored.wgsl", variables.clone());
+        kernel.include_with(if writable { "output.wgsl" } else { "input.wgsl" }, variables);
     }
 }
 

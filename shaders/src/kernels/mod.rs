@@ -7,13 +7,16 @@
 pub(crate) mod argmax;
 pub(crate) mod attention;
 pub(crate) mod eigh;
+mod epilogue;
 mod floats;
+pub(crate) mod images;
 mod kernel;
 pub(crate) mod matmul;
 pub(crate) mod rows;
 mod samples;
 mod spec;
 mod template;
+mod units;
 
 pub(crate) use samples::samples;
 

@@ -3,7 +3,7 @@
 use registry_core::{Attr, DType, OpSpec, OperandSpec};
 
 pub(crate) fn samples() -> Vec<OpSpec> {
-    [products(), rows(), attention(), eigh()].concat()
+    [products(), images(), rows(), attention(), eigh()].concat()
 }
 
 fn dense(dtype: DType, shape: &[usize]) -> OperandSpec {
@@ -43,7 +43,44 @@ fn products() -> Vec<OpSpec> {
             matmul(DType::BF16, [101, 7, 100_001], [transposed, false]),
         ]);
     }
+    let layers =
+        [[4096, 3072, 768], [16, 768, 768]].map(|it| matmul(DType::F16, it, [false, true]));
+    ops.extend(layers.map(with_epilogue));
     ops
+}
+
+fn with_epilogue(mut op: OpSpec) -> OpSpec {
+    op.inputs.extend([op.outputs[0].clone(), op.outputs[0].clone()]);
+    op.with("bias", Attr::Input(2))
+        .with("residual", Attr::Input(3))
+        .with("activation", Attr::Text("gelu".into()))
+}
+
+/// A window of 3 x 3 that keeps the size of its images.
+fn images() -> Vec<OpSpec> {
+    let sliding = |name, inputs, output| {
+        let ones = |op: OpSpec, name| op.with(name, Attr::Ints(vec![1, 1]));
+        ["stride", "dilation"].into_iter().fold(OpSpec::new(name, inputs, vec![output]), ones)
+    };
+    let conv = |(dtype, count, channels, groups): (DType, usize, usize, usize)| {
+        let x = dense(dtype, &[count, channels, 28, 28]);
+        let weight = dense(dtype, &[channels, channels / groups, 3, 3]);
+        sliding("conv2d", vec![x.clone(), weight], x)
+            .with("padding", Attr::Ints(vec![1, 1]))
+            .with("groups", Attr::Int(groups as i64))
+    };
+    let cases = [
+        (DType::F32, 32, 256, 1),
+        (DType::F32, 32, 144, 144),
+        (DType::F16, 32, 256, 1),
+        (DType::F16, 1, 144, 144),
+        (DType::BF16, 1, 64, 1),
+    ];
+    let x = dense(DType::F16, &[8, 64, 28, 28]);
+    let pool = sliding("max_pool", vec![x.clone()], x).with("window", Attr::Ints(vec![3, 3]));
+    let pool =
+        ["before", "after"].into_iter().fold(pool, |op, it| op.with(it, Attr::Ints(vec![1, 1])));
+    cases.map(conv).into_iter().chain([with_epilogue(conv(cases[2])), pool]).collect()
 }
 
 fn rows() -> Vec<OpSpec> {
@@ -76,6 +113,8 @@ fn attention() -> Vec<OpSpec> {
         (DType::F32, [1024, 1024, 64], None),
         (DType::F16, [1, 4096, 128], Some(DType::Bool)),
         (DType::F16, [64, 100_000, 128], Some(DType::Bool)),
+        (DType::F16, [512, 512, 256], None),
+        (DType::BF16, [4096, 4096, 128], None),
         (DType::BF16, [100, 100, 127], Some(DType::BF16)),
     ];
     let op = |(dtype, [m, n, d], mask): (DType, [usize; 3], Option<DType>)| {

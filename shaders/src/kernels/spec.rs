@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use registry_core::{DType, DeviceError, OpSpec, OperandSpec};
+use registry_core::{Attr, DType, DeviceError, OpSpec, OperandSpec};
 
 use crate::space::{Space, View};
 use crate::{Resource, Target};
@@ -58,6 +58,20 @@ fn lies_in_buffer(operand: &OperandSpec) -> bool {
         high = high.saturating_add(reach.max(0));
     }
     operand.shape.len() == operand.strides.len() && low >= 0 && high < operand.buffer_len as i128
+}
+
+/// The input that the attribute `name` points to, if it is given.
+pub(super) fn optional_input<'a>(
+    op: &'a OpSpec,
+    name: &str,
+) -> Result<Option<(Resource, &'a OperandSpec)>, DeviceError> {
+    match op.attrs.get(name) {
+        None => Ok(None),
+        Some(&Attr::Input(at)) if at < op.inputs.len() => {
+            Ok(Some((Resource::Input(at), &op.inputs[at])))
+        }
+        Some(_) => decline(op, &format!("a `{name}` that isn't a tensor")),
+    }
 }
 
 /// The `axis` attribute, for an operand of this rank.

@@ -13,6 +13,8 @@ use std::sync::LazyLock;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Error, UndefinedBehavior, Value};
 
+use crate::codegen::is_code;
+
 macro_rules! files {
     ($($name:literal,)*) => { &[$(($name, include_str!($name))),*] };
 }
@@ -22,23 +24,33 @@ const TEMPLATES: &[(&str, &str)] = files![
     "argmax/candidate.wgsl",
     "argmax/parts.wgsl",
     "argmax/search.wgsl",
+    "attention/cooperative.wgsl",
+    "attention/fragments.wgsl",
+    "attention/loader.wgsl",
     "attention/mean.wgsl",
     "attention/merge_parts.wgsl",
     "attention/scores.wgsl",
     "attention/single.wgsl",
     "attention/tiled.wgsl",
+    "attention/units.wgsl",
     "compensated.wgsl",
     "eigh/jacobi.wgsl",
+    "images/direct.wgsl",
     "input.wgsl",
     "matmul/add_parts.wgsl",
-    "matmul/cooperative.wgsl",
     "matmul/dots.wgsl",
-    "matmul/half_panel.wgsl",
+    "matmul/loader.wgsl",
     "matmul/panel.wgsl",
+    "matmul/persistent.wgsl",
+    "matmul/pipelined.wgsl",
     "matmul/scaled_rows.wgsl",
+    "matmul/tensor_map.wgsl",
     "matmul/tiled.wgsl",
+    "matmul/units.wgsl",
+    "matmul/windows.wgsl",
     "output.wgsl",
     "position.wgsl",
+    "results.wgsl",
     "rows/chunk.wgsl",
     "rows/clustered.wgsl",
     "rows/held.wgsl",
@@ -48,6 +60,12 @@ const TEMPLATES: &[(&str, &str)] = files![
     "rows/rms_norm.wgsl",
     "rows/softmax.wgsl",
     "rows/streamed.wgsl",
+    "stored.wgsl",
+    "units/instructions.wgsl",
+    "units/repack.wgsl",
+    "units/strips.wgsl",
+    "units/tile.wgsl",
+    "units/wgmma.wgsl",
     "vectors.wgsl",
 ];
 
@@ -70,8 +88,7 @@ pub(super) fn render(path: &str, variables: Value) -> Result<String, Error> {
 
 /// Drops comments and indentation, since every source is hashed and unrolling would multiply them.
 fn code_of(template: &str) -> String {
-    let lines = template.lines().map(str::trim_start);
-    let code = lines.filter(|line| !line.is_empty() && !line.starts_with("//"));
+    let code = template.lines().map(str::trim_start).filter(|line| is_code(line));
     code.flat_map(|line| [line, "\n"]).collect()
 }
 

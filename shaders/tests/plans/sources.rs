@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use registry_core::expr::{Expr, Node, Unary};
 use registry_core::{DType, DeviceError, Faults, OpSpec, OperandSpec, Primitive, Reducer};
-use registry_shaders::{Launch, LaunchList, Resource, Target, plan, samples};
+use registry_shaders::{Launch, LaunchList, MatrixUnits, Resource, Target, plan, samples};
 
 const WIDE_BASELINE: Target = Target { f64: true, i64: true, ..Target::BASELINE };
 
@@ -59,8 +59,9 @@ fn assert_within_limits(op: &OpSpec, plan: &LaunchList, target: &Target) {
 fn every_sample_is_valid_wgsl_within_the_limits() {
     let mut seen = HashSet::new();
     let mut failures = Vec::new();
-    let cooperative = Target { cooperative_f16: true, ..Target::cuda(80, 108) };
-    for target in [WIDE_BASELINE, Target::cuda(90, 132), cooperative] {
+    let matrix_units = Some(MatrixUnits::Cooperative { side: 16 });
+    let cooperative = Target { matrix_units, opt_in_bytes: 0, ..Target::cuda(80, 108) };
+    for target in [WIDE_BASELINE, Target::cuda(86, 46), Target::cuda(90, 132), cooperative] {
         for op in samples() {
             let plan = plan(&op, &target).unwrap();
             assert_within_limits(&op, &plan, &target);

@@ -31,6 +31,35 @@ CUresult cuModuleUnload(CUmodule module) {
     return 0;
 }
 
+CUresult cuModuleGetLoadingMode(int *mode) {
+    *mode = setting("lazy", 0) ? 2 : 1;
+    return 0;
+}
+
+// A library is its own module.
+CUresult cuLibraryLoadData(CUmodule *library, const void *image, ...) {
+    IN_CONTEXT("");
+    NEEDS_RELAXED_MODE;
+    *library = calloc(1, sizeof **library);
+    (*library)->ptx = strdup(image);
+    return 0;
+}
+
+CUresult cuLibraryGetModule(CUmodule *module, CUmodule library) {
+    IN_CONTEXT("");
+    *module = library;
+    return 0;
+}
+
+CUresult cuLibraryUnload(CUmodule library) {
+    IN_CONTEXT("");
+    NEEDS_RELAXED_MODE;
+    check_idle(__func__);
+    free(library->ptx);
+    free(library);
+    return 0;
+}
+
 CUresult cuModuleGetFunction(CUfunction *found, CUmodule module, const char *name) {
     IN_CONTEXT("");
     CUfunction function = *found = &module->function;

@@ -13,6 +13,8 @@ use registry_shaders::{Target, plan, samples};
 use registry_tests::{dependency, repository};
 use registry_wgsl_ptx::{Options, translate};
 
+use crate::check_reaches_tilings::products;
+
 /// Bytes of a thread's local memory, as `ptxas` reports them.
 #[derive(Debug, Default, PartialEq)]
 struct LocalMemory {
@@ -27,17 +29,23 @@ fn folder(name: &str) -> PathBuf {
 }
 
 fn assemble(folder: &Path, name: &str, wgsl: &str, sm: u32, trusted: bool) -> LocalMemory {
-    let kernel = translate(wgsl, &Options { entry: None, sm, cluster: 8, trusted })
+    let kernel = translate(wgsl, &Options { entry: None, sm, trusted })
         .unwrap_or_else(|error| panic!("{name}: {error}\n{wgsl}"));
     let mode = if trusted { "trusted" } else { "checked" };
     let path = folder.join(format!("{name}.{mode}.{sm}.ptx"));
-    fs::write(&path, kernel.ptx).unwrap();
+    let architecture = kernel.ptx.lines().find_map(|line| line.strip_prefix(".target ")).unwrap();
+    fs::write(&path, &kernel.ptx).unwrap();
 
     let mut ptxas = Command::new(dependency("nvcc/nvidia/cuda_nvcc/bin/ptxas"));
-    ptxas.args(["--verbose", "--warning-as-error", &format!("-arch=sm_{sm}")]).arg(&path);
+    ptxas.args(["--verbose", "--warning-as-error", &format!("-arch={architecture}")]).arg(&path);
     let done = ptxas.arg("-o").arg(path.with_extension("cubin")).output().unwrap();
     let log = String::from_utf8_lossy(&done.stderr);
-    assert!(done.status.success(), "{}: {log}", path.display());
+    // It only remarks on a `wgmma` that it had to serialize, or a `setmaxnreg` that it ignored.
+    assert!(
+        done.status.success() && !log.contains("Performance Loss"),
+        "{}: {log}",
+        path.display()
+    );
     let bytes = |of: &str| {
         let (before, _) = log.split_once(&format!(" bytes {of}")).unwrap();
         before.rsplit(' ').next().unwrap().parse().unwrap()
@@ -85,20 +93,20 @@ fn our_kernels_round_each_product_and_sum_on_its_own() {
     let x = OperandSpec::contiguous(DType::F32, &[64]);
     let op = OpSpec::of_primitive(map, vec![x.clone(); 2], x);
     let launches = plan(&op, &Target::cuda(90, 132)).unwrap().launches;
-    let options = Options { entry: None, sm: 90, cluster: 8, trusted: true };
+    let options = Options { entry: None, sm: 90, trusted: true };
     let ptx = translate(&launches[0].source.wgsl, &options).unwrap().ptx;
     for name in ["mul", "sub"] {
         assert!(ptx.contains(&format!("{name}.rn.f32")) && !ptx.contains(&format!("{name}.f32")));
     }
 }
 
-/// Every source is assembled for sm_90, and each op also for the oldest or the newest architecture.
+/// Every source is assembled for sm_90, and each op also for one other architecture.
 #[test]
 fn our_kernels_assemble_without_spills() {
     let folder = folder("ptx-kernels");
     let (mut seen, mut spilling) = (HashSet::new(), Vec::new());
-    for (index, op) in samples().iter().enumerate() {
-        for sm in [90, [70, 120][index % 2]] {
+    for (index, op) in samples().iter().chain(&products(132)).enumerate() {
+        for sm in [90, [70, 80, 120][index % 3]] {
             let target = Target::cuda(sm, 132);
             // Trusted code needs indices below 2³¹, and the smallest element is an f16.
             assert!(target.max_binding_bytes <= 1 << 32);

@@ -37,7 +37,8 @@ fn conv(set: &mut Set) {
 /// Sizes for which backends have kernels of their own, with either order of the output's axes.
 fn convolution_kernels(set: &mut Set) {
     // The name, the input, the weight, and the stride, padding and dilation.
-    let cases: [(&str, [usize; 4], [usize; 4], [i64; 3]); _] = [
+    type Sizes = (&'static str, [usize; 4], [usize; 4], [i64; 3]);
+    let cases: [Sizes; _] = [
         ("3x3", [3, 24, 9, 11], [40, 24, 3, 3], [1, 1, 1]),
         ("stem", [2, 3, 20, 23], [16, 3, 7, 7], [2, 3, 1]),
         ("1x1", [2, 72, 6, 8], [24, 72, 1, 1], [1, 0, 1]),

@@ -41,7 +41,6 @@ pub fn add(set: &mut Set) {
     set.add(whole_sum((1 << 22) + 3));
     set.add(many_keys(16, 128, 65_536));
     set.add(many_keys(1, 32, 200_000));
-    every_tile_size(set);
     if !set.full {
         return;
     }
@@ -163,7 +162,11 @@ fn repeating(call: Call, rows: usize, label: &str) -> Case {
     case.on(Buffers::Plain).alone()
 }
 
-fn verify_repeating(expected: &Array<Estimate>, output: &Tensor, tolerance: Tolerance) -> Outcome {
+pub fn verify_repeating(
+    expected: &Array<Estimate>,
+    output: &Tensor,
+    tolerance: Tolerance,
+) -> Outcome {
     let (dtype, bytes) = (expected.dtype, output.to_bytes()?);
     let width = expected.items.len() / PERIOD;
     let mut proved: &[u8] = &[];
@@ -196,39 +199,6 @@ fn many_keys(queries: usize, width: usize, keys: usize) -> Case {
         verify("the output", &call.expected(&arrays)[0], &outputs[0], call.tolerance())
     });
     case.on(Buffers::Plain).alone()
-}
-
-/// A backend takes the largest tile that leaves no compute unit idle. So these products give each unit
-/// one tile of 64 x 128, of 128 x 128 and of 128 x 256, and then several.
-fn every_tile_size(set: &mut Set) {
-    const COLUMNS: usize = 248;
-    for (turn, dtype) in [F16, BF16, F32].into_iter().enumerate() {
-        for (step, rows_per_unit) in [32, 64, 128, 384].into_iter().enumerate() {
-            let transposed = (turn + step) % 2 == 1;
-            let product = move |k: usize| {
-                let b = if transposed { [COLUMNS, k] } else { [k, COLUMNS] };
-                let matmul = call("matmul", [input(dtype, &[PERIOD, k]), input(dtype, &b)]);
-                matmul.flag("transpose_b", transposed).flag("tf32", dtype == F32)
-            };
-            let name = format!("large/tiles/{rows_per_unit}-rows-a-unit");
-            let case = product(0).case_with(name, move |_, trial| {
-                let entry = trial.device.entry();
-                let counts =
-                    [entry.details.get("multiprocessors"), entry.limits.get("compute_units")];
-                // On a GPU, `k` goes round the longest pipeline. Any other device gets a small product.
-                let (units, k) = match counts.into_iter().find_map(|count| count?.as_u64()) {
-                    Some(units) => (units.clamp(4, 512) as usize, 584),
-                    None => (6, 40),
-                };
-                let (call, rows) = (product(k), rows_per_unit * (units - 2) - 3);
-                let arrays = call.generate(trial);
-                let inputs = [upload_repeated(trial, &arrays[0], rows)?, trial.upload(&arrays[1])?];
-                let output = call.run(trial, &inputs)?.remove(0);
-                verify_repeating(&call.expected(&arrays)[0], &output, call.tolerance())
-            });
-            set.add(case.on(Buffers::Plain));
-        }
-    }
 }
 
 fn whole_sum(len: usize) -> Case {

@@ -23,6 +23,7 @@ mod random_expressions;
 mod random_graphs;
 mod reductions;
 mod rows;
+mod tiles;
 mod training;
 mod waiting;
 
@@ -86,6 +87,7 @@ pub fn all(full: bool) -> Vec<Case> {
         random_expressions::add,
         random_graphs::add,
         large::add,
+        tiles::add,
         long_sums::add,
     ];
     for add in groups {

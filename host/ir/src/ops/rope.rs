@@ -139,8 +139,10 @@ fn rotate(call: &Call<'_>, direction: f64) -> Result<Vec<Val>> {
     let mut table = [rows, 1, 1];
     table[pair_axis] = half;
     let angle = angle(call, half, pair_axis)?;
-    let (cos, sin) =
-        (call.store(wide, &table, angle.cos())?, call.store(wide, &table, angle.sin())?);
+    let (cos, sin) = (
+        call.store_shared(wide, &table, angle.cos())?,
+        call.store_shared(wide, &table, angle.sin())?,
+    );
 
     let shape = [leading, &split].concat();
     let side = leading.len() - 1 + side_axis;

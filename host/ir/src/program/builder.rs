@@ -131,6 +131,21 @@ impl<'a> Builder<'a> {
         Ok(output)
     }
 
+    /// As [`store`](Self::store), for a table that many ops of a graph compute alike. They share it.
+    pub fn store_shared(&self, dtype: DType, shape: &[usize], term: Term<'_>) -> Result<Val> {
+        let body = self.body(term, shape, &(0..shape.len()).collect::<Vec<_>>())?;
+        let contents = (dtype, shape, &body.nodes, &body.inputs, &body.scalars);
+        let known = self.program.borrow_mut().shared.get(|key| key.add(contents));
+        let value = match known {
+            Some(value) => value,
+            None => {
+                let made = self.store(dtype, shape, term)?.value;
+                self.program.borrow_mut().shared.insert_latest(made)
+            }
+        };
+        Ok(Val { value, dtype, layout: Layout::contiguous(shape) })
+    }
+
     /// A vector of `u32` that is worked out as the program is built, and uploaded with it.
     pub fn table(&self, words: Vec<u32>) -> Result<Val> {
         if !self.backend.has(DType::U32) {

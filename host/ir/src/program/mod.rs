@@ -50,6 +50,8 @@ pub struct Program {
     steps: Vec<Step>,
     /// Whether the backend claimed each offer that it has had.
     answers: ByEncoding<bool>,
+    /// The values that [`Builder::store_shared`] has made, by what they hold.
+    shared: ByEncoding<ValueId>,
     /// The inputs that are state, by position, each with its new value.
     pub state: Vec<(usize, Val)>,
     pub results: Vec<Val>,

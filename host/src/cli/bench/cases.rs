@@ -90,6 +90,14 @@ pub(super) fn all(size: u32) -> Vec<Case> {
             cases.push(Case::new(op, &shapes[..inputs], passes(2)).named(format!("{op}_{row}")));
         }
     }
+    for vocabulary in [50_257, 151_936] {
+        let rows = len.div_ceil(vocabulary);
+        let amount = Amount::DeviceBytes(2 * 4 * rows * vocabulary);
+        cases.push(
+            Case::new("softmax", &[&[rows, vocabulary]], amount)
+                .named(format!("softmax_{vocabulary}")),
+        );
+    }
     cases.extend(compute_bound(rows / 4));
 
     const NODES: usize = 256;

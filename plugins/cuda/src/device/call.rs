@@ -4,11 +4,9 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use registry_core::DeviceError;
-use registry_shaders::{Resource, ScalarParam};
+use registry_shaders::{Resource, ScalarParam, TensorMap};
 
-use crate::driver::{
-    Current, Function, Geometry, Graph, GraphBuilder, Node, TensorLayout, TensorMap,
-};
+use crate::driver::{Current, EncodedMap, Function, Geometry, Graph, GraphBuilder, Node};
 
 /// The launches that carry out one op.
 #[derive(Clone, Default)]
@@ -16,6 +14,8 @@ pub struct Program {
     /// The bytes of each [`Resource::Scratch`].
     pub scratch: Vec<u64>,
     pub calls: Vec<Call>,
+    /// Whether each kernel waits for the one before it, so that it may be started early.
+    pub awaits: bool,
 }
 
 /// One parameter of a kernel.
@@ -24,16 +24,12 @@ pub enum Param {
     /// The address `offset` bytes into a buffer that is known only at dispatch.
     Address { resource: Resource, offset: u64 },
     /// The tensor map of what lies at such an address.
-    TensorMap { resource: Resource, offset: u64, layout: TensorLayout },
+    TensorMap(TensorMap),
     /// A value of any size, some of whose words may come from the dispatch's scalars.
     Words { words: Vec<u32>, scalars: Vec<ScalarParam> },
 }
 
 impl Param {
-    pub fn u32(value: u32) -> Self {
-        Self::Words { words: vec![value], scalars: Vec::new() }
-    }
-
     pub fn u64(value: u64) -> Self {
         Self::Words { words: vec![value as u32, (value >> 32) as u32], scalars: Vec::new() }
     }
@@ -41,7 +37,7 @@ impl Param {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Address { .. } => 8,
-            Self::TensorMap { .. } => size_of::<TensorMap>(),
+            Self::TensorMap(_) => size_of::<EncodedMap>(),
             Self::Words { words, .. } => 4 * words.len(),
         }
     }
@@ -64,7 +60,7 @@ struct MapSlot {
     address_cell: usize,
     /// The address in the map. Both are 0 in a graph's node that has yet to be pointed.
     encoded: u64,
-    layout: TensorLayout,
+    layout: TensorMap,
 }
 
 /// A kernel, its grid and its arguments. A dispatch changes only addresses and scalars, in place.
@@ -99,7 +95,7 @@ impl Call {
                 Param::Address { resource, offset } => {
                     addresses.push(AddressSlot { cell, resource, offset });
                 }
-                Param::TensorMap { resource, offset, layout } => {
+                Param::TensorMap(layout @ TensorMap { resource, offset, .. }) => {
                     let address_cell = cells.len();
                     cells.push(0);
                     addresses.push(AddressSlot { cell: address_cell, resource, offset });
@@ -164,7 +160,7 @@ impl Call {
         for map in &mut self.maps {
             let address = self.cells[map.address_cell];
             if address != map.encoded {
-                let TensorMap(cells) = current.tensor_map(address, &map.layout)?;
+                let EncodedMap(cells) = current.tensor_map(address, &map.layout)?;
                 self.cells[map.cell..map.address_cell].copy_from_slice(&cells);
                 map.encoded = address;
             }
@@ -190,10 +186,11 @@ impl Call {
         &mut self,
         current: &Current<'_>,
         graph: &mut GraphBuilder,
+        awaits: bool,
     ) -> Result<Node, DeviceError> {
         let params = self.params(current)?;
         // SAFETY: as for `launch`.
-        unsafe { graph.push(current, &self.function, &self.geometry, params) }
+        unsafe { graph.push(current, &self.function, &self.geometry, params, awaits) }
     }
 
     /// Gives `node` the current arguments.

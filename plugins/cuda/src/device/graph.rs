@@ -5,7 +5,7 @@ use registry_core::{Device, DeviceError};
 use registry_shaders::Resource;
 
 use super::call::{Call, Place, Program};
-use super::kernel::binds_faults;
+use super::prepare::Accepted;
 use super::{Buffer, CudaDevice, Kernel};
 use crate::driver::{Current, Graph, GraphBuilder, Node};
 
@@ -47,8 +47,9 @@ impl Graphs for CudaDevice {
     fn compile(&self, spec: &GraphSpec) -> Result<Kernel, DeviceError> {
         let current = self.queue.enter()?;
         let mut builder = GraphBuilder::new(&current)?;
-        let programs = spec.ops.iter().map(|op| self.compiler.program(&self.queue, op));
-        let programs = programs.collect::<Result<Vec<Program>, _>>()?;
+        let ops = spec.ops.iter().map(|op| self.compiler.accept(&self.queue, op));
+        let ops = ops.collect::<Result<Vec<_>, _>>()?;
+        let programs = self.compiler.programs(&self.queue, &ops)?;
 
         let mut buffers = Vec::new();
         let mut keep = |buffer: Buffer| {
@@ -78,15 +79,15 @@ impl Graphs for CudaDevice {
             for mut call in programs[step.op].calls.iter().cloned() {
                 call.rebind(|resource| place_of(step, resource));
                 call.set_scalars(&step.scalars);
-                let node = call.add_to(&current, &mut builder)?;
+                let node = call.add_to(&current, &mut builder, programs[step.op].awaits)?;
                 nodes.push(KernelNode { call, node, stale: false });
             }
         }
         if nodes.is_empty() {
-            return Ok(Kernel::direct(Program::default()));
+            return Ok(Kernel::idle());
         }
         let replay = Replay { graph: builder.finish(&current)?, nodes, _buffers: buffers };
-        Ok(Kernel::graph(replay, programs.iter().any(|program| binds_faults(&program.calls))))
+        Ok(Kernel::graph(replay, ops.iter().any(Accepted::binds_faults)))
     }
 }
 

@@ -4,8 +4,9 @@ use parking_lot::Mutex;
 use registry_core::{DeviceError, Dispatch};
 use registry_shaders::Resource;
 
-use super::call::{Call, Program};
+use super::call::Program;
 use super::graph::Replay;
+use super::prepare::Accepted;
 use super::{Buffer, CudaDevice};
 use crate::driver::Current;
 
@@ -17,6 +18,8 @@ pub struct Kernel {
 }
 
 enum Body {
+    /// An op that has yet to run. It may never, if it was prepared for a graph.
+    Waiting(Accepted),
     Direct {
         program: Program,
         /// Room for the scratch buffers, which are held only while the launches are queued.
@@ -25,16 +28,14 @@ enum Body {
     Graph(Replay),
 }
 
-/// Whether any of `calls` can raise a fault.
-pub(super) fn binds_faults(calls: &[Call]) -> bool {
-    calls.iter().flat_map(Call::resources).any(|resource| resource == Resource::Faults)
-}
-
 impl Kernel {
-    pub(super) fn direct(program: Program) -> Self {
-        let binds_faults = binds_faults(&program.calls);
-        let scratch = Vec::with_capacity(program.scratch.len());
-        Self { body: Mutex::new(Body::Direct { program, scratch }), binds_faults }
+    pub(super) fn new(op: Accepted) -> Self {
+        Self { binds_faults: op.binds_faults(), body: Mutex::new(Body::Waiting(op)) }
+    }
+
+    /// A kernel that launches nothing.
+    pub(super) fn idle() -> Self {
+        Self::new(Accepted::Compiled(Program::default()))
     }
 
     pub(super) fn graph(replay: Replay, binds_faults: bool) -> Self {
@@ -64,14 +65,23 @@ impl Kernel {
                 call.launch(current)
             })
         };
-        let queued = match &mut *self.body.lock() {
-            Body::Direct { program, scratch } => {
-                let queued = launch(program, scratch);
-                scratch.clear();
-                queued
+        let mut body = self.body.lock();
+        let queued = loop {
+            match &mut *body {
+                Body::Waiting(op) => {
+                    let programs =
+                        device.compiler.programs(&device.queue, std::slice::from_ref(op));
+                    *body = Body::Direct { program: programs?.remove(0), scratch: Vec::new() };
+                }
+                Body::Direct { program, scratch } => {
+                    let queued = launch(program, scratch);
+                    scratch.clear();
+                    break queued;
+                }
+                Body::Graph(replay) => break replay.launch(current, |it| address_of(it, &[])),
             }
-            Body::Graph(replay) => replay.launch(current, |resource| address_of(resource, &[])),
         };
+        drop(body);
         if self.binds_faults {
             device.faults.arm();
         }

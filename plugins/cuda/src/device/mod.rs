@@ -10,6 +10,7 @@ mod lanes;
 mod notify;
 mod prepare;
 mod raw_ptx;
+mod target;
 mod transfer;
 
 use std::sync::Arc;
@@ -17,12 +18,9 @@ use std::time::{Duration, Instant};
 
 use registry_core::ext::Extensions;
 use registry_core::{DType, Device, DeviceError, Dispatch, OpSpec, Prepared, Reason};
-use registry_shaders::Target;
 
 pub use buffer::Buffer;
-pub(crate) use call::Param;
 pub use kernel::Kernel;
-pub(crate) use raw_ptx::RawKernel;
 pub use transfer::PinnedBuffer;
 
 use crate::discovery;
@@ -60,7 +58,7 @@ impl CudaDevice {
             .map_err(|refusal| discovery::compiler_refused(&refusal, gpu, cuda.version()))?;
         // A slice of a card may allow smaller clusters than its architecture does. With all the shared
         // memory, each block has a multiprocessor to itself, so the answer holds for any kernel.
-        let mut target = Target::cuda(gpu.sm, gpu.multiprocessors);
+        let mut target = target::of(cuda, gpu)?;
         if target.cluster > 1 {
             let allowed = probe.max_cluster(&current, gpu.shared_bytes);
             target.cluster = target.cluster.min(1 << allowed.ilog2());
@@ -70,7 +68,7 @@ impl CudaDevice {
             ordinal: gpu.ordinal,
             queue: queue.clone(),
             heap: Heap::new(queue.clone(), limit),
-            compiler: Compiler::new(cuda, gpu, target),
+            compiler: Compiler::new(gpu, target),
             transfers: Transfers::new(&current).map_err(failed)?,
             faults: FaultFlag::new(&current).map_err(failed)?,
             notifier: Arc::new(Notifier::new(queue.clone())),
@@ -102,13 +100,12 @@ impl Device for CudaDevice {
 
     fn prepare(&self, op: &OpSpec) -> Result<Prepared<Kernel>, DeviceError> {
         self.queue.alive()?;
-        let idle = || Kernel::direct(Default::default());
         if let Some(answer) =
-            registry_shaders::declared_parameters(op, &self.compiler.target, idle)?
+            registry_shaders::declared_parameters(op, &self.compiler.target, Kernel::idle)?
         {
             return Ok(answer);
         }
-        Ok(Prepared::new(Kernel::direct(self.compiler.program(&self.queue, op)?)))
+        Ok(Prepared::new(Kernel::new(self.compiler.accept(&self.queue, op)?)))
     }
 
     fn submit(&self, dispatches: &[Dispatch<'_, Self>]) -> Result<(), DeviceError> {

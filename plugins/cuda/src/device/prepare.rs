@@ -1,18 +1,18 @@
 //! Turns an op spec into launches: plan, translate to PTX, compile, lay out the arguments.
 
+use std::collections::HashSet;
 use std::ffi::CString;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use registry_core::{DeviceError, OpSpec};
-use registry_shaders::{Launch, LaunchList, Source, Target};
+use registry_shaders::{Launch, LaunchList, Resource, Source, Target, TensorMap};
 use registry_support::CompileCache;
 use registry_wgsl_ptx::{Arg, Options};
 
 use super::call::{Call, Param, Program};
 use super::raw_ptx::{self, RawKernel};
-use crate::driver::{Cuda, Function, Geometry, Gpu, JitError, Queue, code};
-use crate::tensor_core::TensorCores;
+use crate::driver::{Function, Geometry, Gpu, JitError, Queue, code};
 
 /// How many modules each cache keeps loaded, beyond those that prepared kernels hold.
 const CACHED_MODULES: usize = 1024;
@@ -23,10 +23,30 @@ pub struct Compiler {
     pub target: Target,
     sm: u32,
     max_shared_bytes: u32,
-    tensor_cores: Option<TensorCores>,
     from_wgsl: CompileCache<WgslKey, Arc<Translated>>,
     from_ptx: CompileCache<PtxKey, Arc<Function>>,
     compiled: AtomicU64,
+}
+
+/// An op that the device will run.
+pub enum Accepted {
+    /// One of our own, which is compiled when it is needed, together with the rest of its graph.
+    Planned(LaunchList),
+    /// A user's kernel, whose mistakes are reported at once.
+    Compiled(Program),
+}
+
+impl Accepted {
+    /// Whether it can raise a fault.
+    pub fn binds_faults(&self) -> bool {
+        let is_flag = |resource| resource == Resource::Faults;
+        match self {
+            Self::Planned(plan) => {
+                plan.launches.iter().flat_map(|it| &it.bindings).any(|it| is_flag(it.resource))
+            }
+            Self::Compiled(program) => program.calls.iter().flat_map(Call::resources).any(is_flag),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -46,15 +66,15 @@ struct PtxKey {
 struct Translated {
     function: Arc<Function>,
     workgroup_size: [u32; 3],
+    shared_bytes: u32,
     args: Vec<Arg>,
 }
 
 impl Compiler {
-    pub fn new(cuda: &Cuda, gpu: &Gpu, target: Target) -> Self {
+    pub fn new(gpu: &Gpu, target: Target) -> Self {
         Self {
             sm: gpu.sm,
             max_shared_bytes: gpu.shared_bytes.max(DEFAULT_SHARED_BYTES),
-            tensor_cores: TensorCores::of(cuda, gpu, target.cluster),
             target,
             from_wgsl: CompileCache::new(CACHED_MODULES),
             from_ptx: CompileCache::new(CACHED_MODULES),
@@ -66,43 +86,88 @@ impl Compiler {
         self.compiled.load(Ordering::Relaxed)
     }
 
-    pub fn program(&self, queue: &Arc<Queue>, op: &OpSpec) -> Result<Program, DeviceError> {
-        if let Some(kernel) = self.tensor_cores.as_ref().and_then(|cores| cores.kernel(op)) {
-            // SAFETY: a generator lists its own parameters.
-            let call =
-                unsafe { Call::new(self.raw(queue, &kernel)?, kernel.geometry, kernel.params) };
-            return Ok(Program { scratch: Vec::new(), calls: vec![call] });
-        }
+    pub fn accept(&self, queue: &Arc<Queue>, op: &OpSpec) -> Result<Accepted, DeviceError> {
         match op.name.as_str() {
-            "ptx" => self.users_ptx(queue, op),
+            "ptx" => self.users_ptx(queue, op).map(Accepted::Compiled),
             "wgsl" => {
                 let custom = registry_shaders::plan_custom(op, &self.target)?;
-                self.planned(queue, custom.plan, Some(custom.entry))
+                self.link(queue, &custom.plan, Some(&custom.entry)).map(Accepted::Compiled)
             }
-            _ => self.planned(queue, registry_shaders::plan(op, &self.target)?, None),
+            _ => registry_shaders::plan(op, &self.target).map(Accepted::Planned),
         }
     }
 
-    fn planned(
+    /// The program of each op. The kernels that are new compile side by side.
+    pub fn programs(
         &self,
         queue: &Arc<Queue>,
-        plan: LaunchList,
-        custom_entry: Option<String>,
+        ops: &[Accepted],
+    ) -> Result<Vec<Program>, DeviceError> {
+        let launches = ops.iter().flat_map(|op| match op {
+            Accepted::Planned(plan) => &plan.launches[..],
+            Accepted::Compiled(_) => &[],
+        });
+        let sources: HashSet<_> = launches.map(|launch| &launch.source).collect();
+        let keys = sources.into_iter().map(|it| WgslKey { source: it.clone(), custom_entry: None });
+        let mut missing: Vec<_> = keys.filter(|key| self.from_wgsl.get(key).is_none()).collect();
+        if missing.len() > 1 {
+            missing.sort_by_key(|key| std::cmp::Reverse(key.source.wgsl.len()));
+            self.compile_side_by_side(queue, &missing);
+        }
+        let program = |op: &Accepted| match op {
+            Accepted::Planned(plan) => self.link(queue, plan, None),
+            Accepted::Compiled(program) => Ok(program.clone()),
+        };
+        ops.iter().map(program).collect()
+    }
+
+    /// Fills the cache. Whatever fails here is tried again, and reported, when it is linked.
+    fn compile_side_by_side(&self, queue: &Arc<Queue>, keys: &[WgslKey]) {
+        let next = AtomicUsize::new(0);
+        let work = || {
+            while let Some(key) = keys.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let _ = self.kernel(queue, key);
+            }
+        };
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(keys.len());
+        std::thread::scope(|scope| {
+            for _ in 1..threads {
+                let _ = std::thread::Builder::new()
+                    .name("registry-jit".into())
+                    .spawn_scoped(scope, work);
+            }
+            work();
+        });
+    }
+
+    fn kernel(&self, queue: &Arc<Queue>, key: &WgslKey) -> Result<Arc<Translated>, DeviceError> {
+        self.from_wgsl.get_or_compile(key, || {
+            self.translate(queue, &key.source, key.custom_entry.as_deref()).map(Arc::new)
+        })
+    }
+
+    fn link(
+        &self,
+        queue: &Arc<Queue>,
+        plan: &LaunchList,
+        custom_entry: Option<&str>,
     ) -> Result<Program, DeviceError> {
         let mut calls = Vec::new();
         for launch in &plan.launches {
-            let key = WgslKey { source: launch.source.clone(), custom_entry: custom_entry.clone() };
-            let kernel = self.from_wgsl.get_or_compile(&key, || {
-                self.translate(queue, &launch.source, custom_entry.as_deref()).map(Arc::new)
-            })?;
+            let (source, custom_entry) = (launch.source.clone(), custom_entry.map(str::to_owned));
+            let kernel = self.kernel(queue, &WgslKey { source, custom_entry })?;
             let params =
                 kernel.args.iter().map(|arg| param(arg, launch)).collect::<Result<_, _>>()?;
-            let geometry =
-                Geometry { grid: launch.workgroups, block: kernel.workgroup_size, shared_bytes: 0 };
+            let geometry = Geometry {
+                grid: launch.workgroups,
+                block: kernel.workgroup_size,
+                shared_bytes: kernel.shared_bytes,
+            };
             // SAFETY: the translator lists the kernel's parameters, and `param` fills each.
             calls.push(unsafe { Call::new(kernel.function.clone(), geometry, params) });
         }
-        Ok(Program { scratch: plan.scratch, calls })
+        let awaits = custom_entry.is_none() && self.target.chains_launches;
+        Ok(Program { scratch: plan.scratch.clone(), calls, awaits })
     }
 
     fn translate(
@@ -112,12 +177,7 @@ impl Compiler {
         custom_entry: Option<&str>,
     ) -> Result<Translated, DeviceError> {
         let trusted = custom_entry.is_none();
-        let options = Options {
-            entry: Some(custom_entry.unwrap_or("main")),
-            sm: self.sm,
-            cluster: self.target.cluster,
-            trusted,
-        };
+        let options = Options { entry: Some(custom_entry.unwrap_or("main")), sm: self.sm, trusted };
         let kernel = to_ptx(&source.wgsl, &options)?;
         log::debug!("compiling {} from {} bytes of PTX", source.label, kernel.ptx.len());
         let function = self.load(queue, kernel.ptx.as_bytes(), &kernel.entry).map_err(|error| {
@@ -130,11 +190,14 @@ impl Compiler {
                 other => other,
             }
         })?;
-        let function = Arc::new(function);
-        Ok(Translated { function, workgroup_size: kernel.workgroup_size, args: kernel.args })
+        let registry_wgsl_ptx::Kernel { workgroup_size, shared_bytes, args, .. } = kernel;
+        if shared_bytes > 0 {
+            function.allow_shared_bytes(&queue.enter()?, shared_bytes)?;
+        }
+        Ok(Translated { function: Arc::new(function), workgroup_size, shared_bytes, args })
     }
 
-    /// Compiles a kernel that is PTX already, a user's or a generator's.
+    /// Compiles a kernel that is PTX already.
     fn raw(&self, queue: &Arc<Queue>, kernel: &RawKernel) -> Result<Arc<Function>, DeviceError> {
         let (RawKernel { ptx, entry, .. }, shared_bytes) = (kernel, kernel.geometry.shared_bytes);
         let key = PtxKey { ptx: ptx.clone(), entry: entry.clone(), shared_bytes };
@@ -165,7 +228,7 @@ impl Compiler {
         // SAFETY: the sizes were compared. Where the driver can't give them, this is what the caller
         // of a raw PTX kernel promises.
         let call = unsafe { Call::new(function, kernel.geometry, kernel.params) };
-        Ok(Program { scratch: Vec::new(), calls: vec![call] })
+        Ok(Program { calls: vec![call], ..Program::default() })
     }
 
     fn load(&self, queue: &Arc<Queue>, ptx: &[u8], entry: &str) -> Result<Function, DeviceError> {
@@ -178,7 +241,7 @@ impl Compiler {
 
 /// The PTX and entry point of a kernel that does nothing, to try the driver's compiler with.
 pub fn empty_kernel(sm: u32) -> Result<(CString, CString), DeviceError> {
-    let options = Options { entry: None, sm, cluster: 1, trusted: true };
+    let options = Options { entry: None, sm, trusted: true };
     let kernel = to_ptx("@compute @workgroup_size(1) fn main() {}", &options)?;
     Ok((c_text(kernel.ptx.as_bytes())?, c_text(kernel.entry.as_bytes())?))
 }
@@ -205,6 +268,9 @@ fn param(arg: &Arg, launch: &Launch) -> Result<Param, DeviceError> {
             Param::Address { resource: window.resource, offset: window.offset }
         }
         Arg::Length { binding } => Param::u64(bound(binding)?.size),
+        Arg::Block { binding: Some(binding), .. } if !launch.tensor_maps.is_empty() => {
+            Param::TensorMap(launch.tensor_maps[(binding - TensorMap::FIRST_BINDING) as usize])
+        }
         Arg::Block { bytes, .. } => {
             let mut words = launch.params.clone();
             words.resize(bytes.div_ceil(4) as usize, 0);

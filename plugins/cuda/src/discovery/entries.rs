@@ -135,6 +135,7 @@ fn shown(gpu: &Gpu, facts: &Facts) -> BackendEntry {
         ("workgroup_bytes".into(), target.workgroup_bytes.into()),
         ("max_shared_bytes".into(), gpu.shared_bytes.into()),
         (registry_core::ext::HOST_SCRATCH.into(), true.into()),
+        (registry_core::ext::CHANNELS_LAST.into(), true.into()),
     ]);
     let mode = match gpu.mode {
         ComputeMode::Shared => "default",

@@ -1,12 +1,16 @@
 //! CUDA graphs that are one chain of kernels.
 
 use std::ffi::c_void;
+use std::ptr::{from_ref, null};
 use std::sync::Arc;
 
 use registry_core::DeviceError;
 
-use super::table::{Graphs, Handle, KernelNodeParams};
+use super::table::{EdgeData, Graphs, Handle, KernelNodeParams};
 use super::{Current, Function, Geometry, Queue};
+
+/// The edge along which a kernel may start once the one before it says so, or has ended.
+const PROGRAMMATIC: EdgeData = EdgeData { from_port: 1, to_port: 0, kind: 1, reserved: [0; 5] };
 
 /// A kernel's place in its graph.
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +61,8 @@ impl GraphBuilder {
         Ok(Self { handle, last: None, table, queue: queue.clone() })
     }
 
-    /// Adds a kernel that runs after all those before it.
+    /// Adds a kernel that runs after all those before it. One that `awaits` them itself, with
+    /// `griddepcontrol.wait`, may start sooner.
     ///
     /// # Safety
     ///
@@ -68,14 +73,21 @@ impl GraphBuilder {
         function: &Function,
         geometry: &Geometry,
         params: *mut *mut c_void,
+        awaits: bool,
     ) -> Result<Node, DeviceError> {
         let (params, mut node) = (node_params(function, geometry, params), Handle::NULL);
-        let after = self.last.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
-        let count = usize::from(self.last.is_some());
+        let edges = self.queue.cuda.edges.as_ref().filter(|_| awaits);
+        let after = self.last.filter(|_| edges.is_none());
+        let (count, after) = (after.iter().len(), after.as_ref().map_or(null(), from_ref));
         // SAFETY: `after` holds `count` nodes of this graph, and the driver copies the parameters.
         let code =
             unsafe { (self.table.add_kernel)(&mut node, self.handle, after, count, &params) };
         self.queue.check("cuGraphAddKernelNode", code)?;
+        if let (Some(edges), Some(last)) = (edges, self.last) {
+            // SAFETY: both nodes are of this graph, and each list has one entry.
+            let code = unsafe { (edges.add)(self.handle, &last, &node, &PROGRAMMATIC, 1) };
+            self.queue.check("cuGraphAddDependencies", code)?;
+        }
         self.last = Some(node);
         Ok(Node(node))
     }

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use libloading::Library;
 
 use super::Error;
-use super::table::{Captures, Clusters, Core, Graphs, Signatures, TensorMaps};
+use super::table::{Captures, Clusters, Core, Edges, Graphs, Libraries, Signatures, TensorMaps};
 
 /// The driver's library, as the system's loader is asked for it.
 pub const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
@@ -40,7 +40,9 @@ pub struct Cuda {
     pub(super) core: Core,
     pub(super) captures: Option<Captures>,
     pub(super) clusters: Option<Clusters>,
+    pub(super) edges: Option<Edges>,
     pub(super) graphs: Option<Graphs>,
+    pub(super) libraries: Option<Libraries>,
     pub(super) signatures: Option<Signatures>,
     pub(super) tensor_maps: Option<TensorMaps>,
 }
@@ -89,7 +91,9 @@ impl Cuda {
                 core: Core::load(library).map_err(LoadError::Lacks)?,
                 captures: Captures::load(library).ok(),
                 clusters: Clusters::load(library).ok(),
+                edges: Edges::load(library).ok(),
                 graphs: Graphs::load(library).ok(),
+                libraries: Libraries::load(library).ok(),
                 signatures: Signatures::load(library).ok(),
                 tensor_maps: TensorMaps::load(library).ok(),
             }

@@ -16,4 +16,4 @@ pub use library::{ComputeMode, Cuda, Gpu, LIBRARY, LoadError};
 pub use memory::{DeviceMemory, HostMemory};
 pub use module::{Function, Geometry, JitError};
 pub use queue::{Current, Event, Queue};
-pub use tensor_map::{TensorLayout, TensorMap};
+pub use tensor_map::EncodedMap;

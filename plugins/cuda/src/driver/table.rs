@@ -31,6 +31,15 @@ pub struct KernelNodeParams {
     pub context: Handle,
 }
 
+/// `CUgraphEdgeData`.
+#[repr(C)]
+pub struct EdgeData {
+    pub from_port: u8,
+    pub to_port: u8,
+    pub kind: u8,
+    pub reserved: [u8; 5],
+}
+
 /// `CUlaunchConfig`.
 #[repr(C)]
 pub struct LaunchConfig {
@@ -141,6 +150,26 @@ table! {
         );
         launch = "cuGraphLaunch"(Handle, Handle);
         destroy_executable = "cuGraphExecDestroy"(Handle);
+    }
+}
+
+table! {
+    /// Edges of a graph that say more than an order, since CUDA 12.3.
+    Edges {
+        add = "cuGraphAddDependencies_v2"(Handle, *const Handle, *const Handle, *const EdgeData, usize);
+    }
+}
+
+table! {
+    /// Code that belongs to no context, since CUDA 12.0.
+    Libraries {
+        loading_mode = "cuModuleGetLoadingMode"(*mut c_int);
+        load = "cuLibraryLoadData"(
+            *mut Handle, *const c_char, *mut c_int, *mut *mut c_void, c_uint, *mut c_int,
+            *mut *mut c_void, c_uint
+        );
+        module = "cuLibraryGetModule"(*mut Handle, Handle);
+        unload = "cuLibraryUnload"(Handle);
     }
 }
 

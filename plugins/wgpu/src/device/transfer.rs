@@ -154,6 +154,7 @@ impl WgpuDevice {
             size: before + WORD as u64,
         };
         let launch = Launch {
+            tensor_maps: Vec::new(),
             source: Arc::clone(&MERGE),
             bindings: vec![binding],
             params: vec![

@@ -98,9 +98,10 @@ impl Adapter {
         let mut target = limits::target(&self.raw.limits(), self.raw.features(), &self.info);
         target.compute_units = self.facts.compute_units;
         target.max_work = limits::max_work(self.info.device_type, target.compute_units);
-        target.cooperative_f16 = target.f16
-            && self.raw.features().contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
-            && limits::multiplies_f16(&self.raw.cooperative_matrix_properties());
+        if self.raw.features().contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX) {
+            let products = self.raw.cooperative_matrix_properties();
+            target.matrix_units = limits::matrix_units(&target, &products);
+        }
         target
     }
 
@@ -127,7 +128,9 @@ impl Adapter {
         entry.source = known(&info.driver).map(|name| Source::new(info.backend.to_str(), name));
         entry.dtypes = target.dtypes();
         entry.limits = limits::report(&target, self.max_buffer_bytes());
-        entry.limits.insert(registry_core::ext::HOST_SCRATCH.into(), true.into());
+        for wish in [registry_core::ext::HOST_SCRATCH, registry_core::ext::CHANNELS_LAST] {
+            entry.limits.insert(wish.into(), true.into());
+        }
         entry.details = self.details();
 
         entry.caps.push(caps::ASYNC.into());

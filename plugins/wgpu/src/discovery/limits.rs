@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use registry_core::Reason;
 use registry_core::json::{Map, Value};
-use registry_shaders::{CompilerLimits, Target};
+use registry_shaders::{CompilerLimits, MatrixUnits, Target};
 use registry_wgsl::Capabilities;
 use wgpu::Features;
+
+const NVIDIA: u32 = 0x10de;
 
 /// What kernels use where the adapter has it.
 pub const FEATURES: Features = Features::IMMEDIATES
@@ -22,14 +24,24 @@ pub const FEATURES: Features = Features::IMMEDIATES
     .union(Features::MEMORY_DECORATION_VOLATILE)
     .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
 
-/// Whether an adapter's list has the product that [`Target::cooperative_f16`] promises.
-pub fn multiplies_f16(products: &[wgpu::CooperativeMatrixProperties]) -> bool {
+/// The matrix units of an adapter that lists these products, if kernels can use them.
+pub fn matrix_units(
+    target: &Target,
+    products: &[wgpu::CooperativeMatrixProperties],
+) -> Option<MatrixUnits> {
     use wgpu::CooperativeScalarType::{F16, F32};
-    products.iter().any(|product| {
-        [product.m_size, product.n_size, product.k_size] == [16; 3]
-            && (product.ab_type, product.cr_type) == (F16, F32)
-            && !product.saturating_accumulation
-    })
+    let multiplies = |side: u32| {
+        products.iter().any(|product| {
+            [product.m_size, product.n_size, product.k_size] == [side; 3]
+                && (product.ab_type, product.cr_type) == (F16, F32)
+                && !product.saturating_accumulation
+        })
+    };
+    // Kernels give each row of a matrix to one or two invocations of a subgroup.
+    let fits =
+        |side: u32| [side, 2 * side].iter().any(|&it| target.subgroup_sizes == Some((it, it)));
+    let side = [16, 8].into_iter().find(|&side| target.f16 && fits(side) && multiplies(side))?;
+    Some(MatrixUnits::Cooperative { side })
 }
 
 pub fn target(limits: &wgpu::Limits, features: Features, info: &wgpu::AdapterInfo) -> Target {
@@ -62,6 +74,9 @@ pub fn target(limits: &wgpu::Limits, features: Features, info: &wgpu::AdapterInf
     ];
     let present = others.into_iter().filter(|(feature, _)| features.contains(*feature));
     target.other_capabilities = present.map(|(_, capability)| capability).collect();
+    // Vulkan promises this of no driver, and `check` tests it on those that are named here.
+    target.exact_halves =
+        info.backend == wgpu::Backend::Vulkan && info.driver == "NVIDIA" && info.vendor == NVIDIA;
     if info.driver == "llvmpipe" || info.name.starts_with("llvmpipe") {
         target.compiler = CompilerLimits::LLVMPIPE;
     }
@@ -98,6 +113,11 @@ pub fn lowered(mut target: Target, settings: &BTreeMap<String, String>) -> Resul
     let subgroup_size = setting("max_subgroup_size", 0)?;
     target.subgroup_sizes =
         target.subgroup_sizes.filter(|sizes| u64::from(sizes.1) <= subgroup_size);
+    // llvmpipe only imitates matrix units, and takes up to a minute to compile a kernel for them.
+    let is_worthwhile =
+        target.compiler != CompilerLimits::LLVMPIPE || settings.contains_key("imitated_matrices");
+    target.matrix_units =
+        target.matrix_units.filter(|_| is_worthwhile && target.subgroup_sizes.is_some());
     if let Ok(units) = u32::try_from(setting("max_compute_units", 1)?) {
         target.compute_units = Some(target.compute_units.map_or(units, |own| own.min(units)));
     }

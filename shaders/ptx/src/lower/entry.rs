@@ -14,6 +14,10 @@ use crate::{Arg, Error, Kernel};
 
 /// The most that a kernel can declare statically.
 const MAX_WORKGROUP_BYTES: u32 = 48 << 10;
+/// What the tiles that matrix units read from workgroup memory are aligned to.
+const TILE_ALIGNMENT: u32 = 1024;
+/// What a tensor map is aligned to, and so every uniform of a trusted source.
+const MAP_ALIGNMENT: u32 = 64;
 const WORKGROUP: &str = "workgroup_memory";
 
 #[derive(Default)]
@@ -44,7 +48,12 @@ impl Lowering<'_> {
         let mut interface = Interface::default();
         let globals = self.module.global_variables.iter();
         let mut used: Vec<_> = globals.filter(|(h, _)| !self.frame.info[*h].is_empty()).collect();
-        used.sort_by_key(|(_, global)| global.binding.map_or(u32::MAX, |at| at.binding));
+        // Workgroup variables that may be tiles come first, which aligns them without padding.
+        used.sort_by_key(|(_, global)| {
+            let may_be_tiles = global.space == AddressSpace::WorkGroup
+                && self.layout.bytes(self.layout.inner(global.ty)).is_multiple_of(TILE_ALIGNMENT);
+            (global.binding.map_or(u32::MAX, |at| at.binding), !may_be_tiles)
+        });
         for (handle, global) in used {
             self.at(self.module.global_variables.get_span(handle));
             let pointer = self.global(handle, global, &mut interface)?;
@@ -105,7 +114,7 @@ impl Lowering<'_> {
             (AddressSpace::WorkGroup, _) => {
                 let start = interface.workgroup_bytes;
                 interface.workgroup_bytes += bytes.next_multiple_of(16);
-                if interface.workgroup_bytes > MAX_WORKGROUP_BYTES {
+                if interface.workgroup_bytes > MAX_WORKGROUP_BYTES && !self.trusted {
                     return Err(self.error(format!(
                         "workgroup variables take {} bytes, over the limit of {MAX_WORKGROUP_BYTES}",
                         interface.workgroup_bytes
@@ -220,7 +229,16 @@ impl Lowering<'_> {
             register.is_none_or(|register| body.uses(register)).then_some(arg)
         };
         let args: Vec<Arg> = interface.parameters.into_iter().filter_map(needed).collect();
-        let mut ptx = self.target.header(check_parameters(&args).map_err(Error::new)?);
+        let parameter_bytes = check_parameters(&args).map_err(Error::new)?;
+        let (of_module, of_kernel): (Vec<&str>, Vec<&str>) = (self.directives.iter())
+            .partition(|line| line.starts_with(".version") || line.starts_with(".target"));
+        let mut ptx = self.target.header(parameter_bytes, &of_module);
+        let is_dynamic =
+            self.addresses_workgroup || interface.workgroup_bytes > MAX_WORKGROUP_BYTES;
+        let shared_bytes = if is_dynamic { interface.workgroup_bytes } else { 0 };
+        if is_dynamic {
+            let _ = writeln!(ptx, ".extern .shared .align {TILE_ALIGNMENT} .b8 {WORKGROUP}[];");
+        }
         for (index, table) in self.tables.iter().enumerate() {
             let size = table.len();
             let bytes = table.iter().map(u8::to_string).collect::<Vec<_>>().join(",");
@@ -231,24 +249,26 @@ impl Lowering<'_> {
         let name = self.shader.entry().name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let entry = format!("wgsl_{name}");
         let declaration = |&arg: &Arg| match (arg, parameter_name(arg)) {
-            (Arg::Block { bytes, .. }, name) => format!("\n\t.param .align 16 .b8 {name}[{bytes}]"),
+            (Arg::Block { binding, bytes }, name) => {
+                let align = if self.trusted && binding.is_some() { MAP_ALIGNMENT } else { 16 };
+                format!("\n\t.param .align {align} .b8 {name}[{bytes}]")
+            }
             (_, name) => format!("\n\t.param .u64 {name}"),
         };
         let parameters = args.iter().map(declaration).collect::<Vec<_>>().join(",");
         let workgroup_size @ [x, y, z] = self.shader.entry().workgroup_size;
         let _ = writeln!(ptx, ".visible .entry {entry}({parameters}\n)\n.reqntid {x}, {y}, {z}");
-        if self.clustered {
-            let _ =
-                writeln!(ptx, ".explicitcluster\n.reqnctapercluster {}, 1, 1", self.target.cluster);
-        }
+        ptx.extend(of_kernel.into_iter().flat_map(|line| [line, "\n"]));
         ptx.push_str("{\n");
-        let memories =
-            [("shared", WORKGROUP, interface.workgroup_bytes), ("local", STACK, self.stack_bytes)];
+        let memories = [
+            ("shared", WORKGROUP, interface.workgroup_bytes - shared_bytes),
+            ("local", STACK, self.stack_bytes),
+        ];
         for (space, name, bytes) in memories.into_iter().filter(|memory| memory.2 > 0) {
             let _ = writeln!(ptx, "\t.{space} .align 16 .b8 {name}[{bytes}];");
         }
         let _ = writeln!(ptx, "{}}}", body.text);
-        Ok(Kernel { ptx, entry, workgroup_size, args })
+        Ok(Kernel { ptx, entry, workgroup_size, shared_bytes, args })
     }
 }
 

@@ -159,9 +159,15 @@ impl<'a> Lowering<'a> {
                 Statement::Call { function, arguments, .. } => {
                     changed.extend(arguments.iter().filter_map(|&a| self.variable_behind(a)));
                     let uses = &self.shader.info[*function];
+                    // naga counts passing a pointer as a read, whatever the function does with it.
+                    let changing = if self.takes_private_pointers {
+                        GlobalUse::all()
+                    } else {
+                        GlobalUse::WRITE
+                    };
                     for (&global, pointer) in &self.globals {
                         if let Pointer::Registers { variable, .. } = pointer
-                            && uses[global].contains(GlobalUse::WRITE)
+                            && uses[global].intersects(changing)
                         {
                             changed.insert(*variable);
                         }

@@ -3,11 +3,11 @@
 //! The walk evaluates what it can. A variable is a list of scalars, each a constant or a register
 //! that is never reassigned, and registers are copied only where paths meet.
 
+mod assembly;
 mod builtin;
 mod entry;
 mod expression;
 mod flow;
-mod intrinsic;
 mod layout;
 mod loops;
 mod pointer;
@@ -15,7 +15,7 @@ mod statement;
 mod subgroup;
 mod variable;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use naga::valid::FunctionInfo;
@@ -59,6 +59,8 @@ struct Lowering<'a> {
     layout: &'a Layout<'a>,
     target: Target,
     trusted: bool,
+    /// Whether any function has a pointer to a private variable among its arguments.
+    takes_private_pointers: bool,
     unrolling: Unrolling,
     /// The variables that an earlier walk found to be indexed at run time.
     in_memory: HashSet<Declaration>,
@@ -82,8 +84,10 @@ struct Lowering<'a> {
     /// Bytes of local memory in use here, and the most at any point.
     stack_top: u32,
     stack_bytes: u32,
-    /// Whether it must be launched in clusters.
-    clustered: bool,
+    /// What inline PTX has asked to have in the kernel's heading.
+    directives: BTreeSet<&'a str>,
+    /// Whether inline PTX has taken an address in workgroup memory.
+    addresses_workgroup: bool,
 
     span: Span,
     steps: usize,
@@ -135,7 +139,10 @@ impl<'a> Lowering<'a> {
         trusted: bool,
         unrolling: Unrolling,
     ) -> Self {
+        let arguments = shader.module.functions.iter().flat_map(|(_, it)| &it.arguments);
+        let mut spaces = arguments.map(|argument| layout.inner(argument.ty).pointer_space());
         Self {
+            takes_private_pointers: spaces.any(|space| space == Some(naga::AddressSpace::Private)),
             shader,
             module: &shader.module,
             layout,
@@ -156,7 +163,8 @@ impl<'a> Lowering<'a> {
             tables: Vec::new(),
             stack_top: 0,
             stack_bytes: 0,
-            clustered: false,
+            directives: BTreeSet::new(),
+            addresses_workgroup: false,
             span: Span::UNDEFINED,
             steps: 0,
         }

@@ -127,8 +127,8 @@ impl<'a> Lowering<'a> {
         arguments: &[Handle<Expression>],
     ) -> Result<Option<Scalars>> {
         let arguments = arguments.iter().map(|&a| self.value(a)).collect::<Result<Vec<_>>>()?;
-        if let Some(result) = self.intrinsic(&self.module.functions[function], &arguments) {
-            return result;
+        if let Some(text) = self.assembly_of(function) {
+            return self.assemble(&self.module.functions[function], text, &arguments);
         }
         let callee =
             Frame::new(&self.module.functions[function], &self.shader.info[function], arguments);

@@ -160,6 +160,14 @@ impl Code {
         if value.id().is_some() { value } else { self.copy(value) }
     }
 
+    /// A value as inline PTX names it.
+    pub fn spelled(&mut self, scalars: &[Operand]) -> String {
+        match scalars {
+            [only] if !matches!(only.ty, Ty::Bool | Ty::F16) => only.to_string(),
+            _ => super::braced(&scalars.iter().map(|&it| self.in_register(it)).collect::<Vec<_>>()),
+        }
+    }
+
     pub fn gap(&mut self) -> Gap {
         self.finished.push(std::mem::take(&mut self.current));
         Gap(self.finished.len() - 1)
@@ -193,6 +201,7 @@ impl Code {
             let _ = match &line {
                 Line::Label(label) => writeln!(text, "{label}:"),
                 Line::Jump(_, label) => writeln!(text, "\t{}bra {label};", line.text()),
+                Line::Effect(block) if block.starts_with('{') => writeln!(text, "\t{block}"),
                 _ => writeln!(text, "\t{};", line.text()),
             };
         }

@@ -72,7 +72,7 @@ impl Code {
 }
 
 /// One operand as it is, or several as a vector.
-pub(super) fn braced(operands: &[Operand]) -> String {
+pub fn braced(operands: &[Operand]) -> String {
     let list = operands.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     if operands.len() == 1 { list } else { format!("{{{list}}}") }
 }

@@ -112,6 +112,15 @@ impl Code {
         }
     }
 
+    /// An address as inline PTX names it.
+    pub fn spelled_address(&mut self, address: &Address) -> String {
+        if let (Space::Param, Base::Symbol(name)) = (address.space, &address.base) {
+            return name.to_string();
+        }
+        let base = self.base_register(address);
+        self.add(base, base.ty.constant(address.offset.into())).to_string()
+    }
+
     /// Moves `address` on by `index` elements. If the index is `small`, below 2³¹, then its
     /// constant term can move into the offset: what remains is exact as a signed number.
     pub fn element(

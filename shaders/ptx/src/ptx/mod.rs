@@ -14,6 +14,7 @@ mod warp;
 
 pub use arithmetic::{Op, Test};
 pub use code::{Code, Gap, Label};
+pub use convert::braced;
 pub use memory::{Address, Leaf, Space};
 pub use operand::{Operand, Ty};
 pub use target::Target;

@@ -19,8 +19,6 @@ const ARCHITECTURES: [(u32, (u32, u32)); 10] = [
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
     pub sm: u32,
-    /// The workgroups in a cluster, for a kernel that has a barrier across one.
-    pub cluster: u32,
     version: (u32, u32),
 }
 
@@ -29,16 +27,23 @@ impl Target {
     pub const MAX_PARAMETER_BYTES: u32 = 32_764;
 
     /// The newest known architecture that the device can run.
-    pub fn for_device(sm: u32, cluster: u32) -> Result<Self, Error> {
+    pub fn for_device(sm: u32) -> Result<Self, Error> {
         let known = ARCHITECTURES.iter().rfind(|(known, _)| *known <= sm);
-        known.map(|&(sm, version)| Self { sm, cluster, version }).ok_or_else(|| {
+        known.map(|&(sm, version)| Self { sm, version }).ok_or_else(|| {
             Error::new(format!("sm_{sm} is too old: WGSL on CUDA needs sm_70 (Volta) or newer"))
         })
     }
 
-    pub fn header(self, parameter_bytes: u32) -> String {
+    /// `asked` are the `.version` and `.target` directives of inline PTX. A version is only raised.
+    pub fn header(self, parameter_bytes: u32, asked: &[&str]) -> String {
         let needed = if parameter_bytes > 4096 { (8, 1) } else { (6, 0) };
-        let (major, minor) = self.version.max(needed);
-        format!(".version {major}.{minor}\n.target sm_{}\n.address_size 64\n\n", self.sm)
+        let versions = asked.iter().filter_map(|line| {
+            let (major, minor) = line.strip_prefix(".version ")?.split_once('.')?;
+            Some((major.parse().ok()?, minor.parse().ok()?))
+        });
+        let (major, minor) = versions.fold(self.version.max(needed), Ord::max);
+        let own = format!(".target sm_{}", self.sm);
+        let target = asked.iter().copied().find(|line| line.starts_with(".target")).unwrap_or(&own);
+        format!(".version {major}.{minor}\n{target}\n.address_size 64\n\n")
     }
 }

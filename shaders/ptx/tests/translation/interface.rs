@@ -20,7 +20,7 @@ const COPY: &str = "
     }";
 
 fn kernel(wgsl: &str, sm: u32, trusted: bool) -> Kernel {
-    translate(wgsl, &Options { entry: None, sm, cluster: 8, trusted }).unwrap()
+    translate(wgsl, &Options { entry: None, sm, trusted }).unwrap()
 }
 
 #[test]
@@ -92,22 +92,44 @@ fn only_an_index_unknown_until_run_time_needs_local_memory() {
 }
 
 #[test]
-fn only_trusted_code_has_intrinsics() {
+fn only_trusted_code_has_inline_ptx() {
     let wgsl = "
         @group(0) @binding(0) var<storage, read_write> data: array<f32>;
-        fn hardware_reciprocal(x: f32) -> f32 { return 1.0 / x; }
-        fn cluster_barrier() { storageBarrier(); }
+        var<workgroup> tile: array<f32, 256>;
+        fn reciprocal(x: f32) -> f32 {
+            //> .minnctapersm 2
+            //> .version 8.0
+            //> rcp.approx.ftz.f32 $result, $x;
+            //> st.shared.f32 [$tile], $x;
+            return 1.0 / (x + tile[0]);
+        }
         @compute @workgroup_size(1) fn main() {
-            cluster_barrier();
-            data[0] = hardware_reciprocal(data[1]);
+            data[0] = reciprocal(data[1]);
         }";
     for trusted in [true, false] {
-        let ptx = kernel(wgsl, 90, trusted).ptx;
-        let found =
-            ["rcp.approx", "barrier.cluster", ".reqnctapercluster 8"].map(|it| ptx.contains(it));
-        assert_eq!(found, [trusted; 3], "{ptx}");
+        let kernel = kernel(wgsl, 90, trusted);
+        let wanted =
+            ["rcp.approx.ftz.f32 %r", ".minnctapersm 2\n{", ".version 8.0", ".extern .shared"];
+        assert_eq!(wanted.map(|it| kernel.ptx.contains(it)), [trusted; 4], "{}", kernel.ptx);
+        assert_eq!(kernel.shared_bytes, if trusted { 1024 } else { 0 });
     }
-    let error =
-        translate(wgsl, &Options { entry: None, sm: 89, cluster: 8, trusted: true }).unwrap_err();
-    assert!(error.message.contains("sm_90"), "{error}");
+    let options = Options { entry: None, sm: 90, trusted: true };
+    let error = translate(&wgsl.replace("[$tile]", "[$other]"), &options).unwrap_err();
+    assert!(error.message.contains("`$other`"), "{error}");
+}
+
+#[test]
+fn a_loop_carries_a_private_variable_that_only_a_pointer_changes() {
+    let wgsl = "
+        @group(0) @binding(0) var<storage, read_write> data: array<u32>;
+        var<private> total: u32;
+        fn bump(count: ptr<private, u32>) { *count += 1000003u; }
+        fn step() { bump(&total); }
+        @compute @workgroup_size(1) fn main() {
+            for (var i = 0u; i < data[1]; i++) { step(); }
+            data[0] = total;
+        }";
+    let ptx = kernel(wgsl, 90, false).ptx;
+    let adds = |line: &str| line.trim_start().starts_with("add.") && line.contains("1000003");
+    assert!(ptx.lines().any(adds), "{ptx}");
 }

@@ -2,7 +2,7 @@
 
 use registry_wgsl_ptx::{Error, Options, translate};
 
-const OPTIONS: Options = Options { entry: None, sm: 90, cluster: 8, trusted: false };
+const OPTIONS: Options = Options { entry: None, sm: 90, trusted: false };
 const OUTPUT: &str = "@group(0) @binding(0) var<storage, read_write> out: array<u32>;";
 
 /// A source with `declarations` from line 1, and `body` on the line after them.

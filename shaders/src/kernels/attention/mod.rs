@@ -7,10 +7,11 @@
 mod parts;
 mod single;
 mod tiled;
+mod units;
 
-use registry_core::{Attr, DType, DeviceError, Faults, OpSpec, OperandSpec};
+use registry_core::{DType, DeviceError, Faults, OpSpec, OperandSpec};
 
-use super::floats::{Floats, bind_items};
+use super::floats::{Floats, bind_items, packs};
 use super::kernel::Kernel;
 use super::spec;
 use crate::recorder::Recorder;
@@ -39,11 +40,11 @@ struct Attention {
 }
 
 pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), DeviceError> {
-    op.only_attrs(&["scale", "causal", "mask", "kv_len"])?;
+    op.only_attrs(&["scale", "causal", "mask", "kv_len", "heads_last"])?;
     let Some(scale) = op.float("scale") else {
         return spec::decline(op, "a `scale` that isn't a number");
     };
-    let kv_len = optional_input(op, "kv_len")?;
+    let kv_len = spec::optional_input(op, "kv_len")?;
     let is_length = |(_, length): (_, &OperandSpec)| {
         length.len() == 1 && matches!(length.dtype, DType::I32 | DType::U32 | DType::I64)
     };
@@ -66,10 +67,11 @@ pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), Devic
             |space| space.outermost(0..m_axis + 1).filter(|_| !fits(&over(space.clone()))),
             |space| {
                 let attention = over(space);
-                match tiled::depth_for(&attention, target) {
+                match (units::choose(&attention, target), tiled::depth_for(&attention, target)) {
                     _ if !fits(&attention) => spec::decline(op, "this many keys"),
-                    Some(depth) => tiled::plan(recorder, &attention, depth),
-                    None => single::plan(recorder, &attention),
+                    (Some(layout), _) => units::plan(recorder, attention, &layout),
+                    (None, Some(depth)) => tiled::plan(recorder, &attention, depth),
+                    (None, None) => single::plan(recorder, &attention),
                 }
             },
         )?;
@@ -77,21 +79,13 @@ pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), Devic
     Ok(())
 }
 
-fn optional_input<'a>(
-    op: &'a OpSpec,
-    name: &str,
-) -> Result<Option<(Resource, &'a OperandSpec)>, DeviceError> {
-    match op.attrs.get(name) {
-        None => Ok(None),
-        Some(&Attr::Input(at)) if at < op.inputs.len() => {
-            Ok(Some((Resource::Input(at), &op.inputs[at])))
-        }
-        Some(_) => spec::decline(op, &format!("a `{name}` that isn't a tensor")),
-    }
-}
-
 fn space_of(op: &OpSpec) -> Result<Space, DeviceError> {
     let ([q, k, v], out) = spec::operands(op)?;
+    let mut out = out.clone();
+    if let Some(axis) = out.shape.len().checked_sub(3).filter(|_| op.flag("heads_last")) {
+        out.shape.swap(axis, axis + 1);
+        out.strides.swap(axis, axis + 1);
+    }
     let (Some((batch, &[heads, m, e])), Some(&[groups, n, d])) =
         (out.shape.split_last_chunk(), k.shape.last_chunk())
     else {
@@ -107,10 +101,10 @@ fn space_of(op: &OpSpec) -> Result<Space, DeviceError> {
         spec::matrices(Resource::Input(0), q, 4, [0, 2]),
         spec::matrices(Resource::Input(1), k, 4, [1, 2]),
         spec::matrices(Resource::Input(2), v, 4, [1, 3]),
-        spec::matrices(Resource::Output(0), out, 4, [0, 3]),
+        spec::matrices(Resource::Output(0), &out, 4, [0, 3]),
         View::counter(DType::U32, head_axis + 1, head_axis + 5),
     ];
-    if let Some((resource, mask)) = optional_input(op, "mask")? {
+    if let Some((resource, mask)) = spec::optional_input(op, "mask")? {
         let suits = has(mask, [heads, m, n]) && [DType::Bool, q.dtype].contains(&mask.dtype);
         spec::require(op, suits, "a mask of `[B.., h, m, n]`, of `bool` or the dtype of `q`")?;
         views.push(spec::matrices(resource, mask, 4, [0, 1]));
@@ -154,15 +148,17 @@ impl Attention {
 
     /// The fewest parts into which the keys can be split, given how many a workgroup may take.
     fn least_parts(&self, target: &Target) -> u64 {
-        let most_keys = match tiled::depth_for(self, target) {
-            Some(_) => tiled::most_keys(self),
-            None => single::most_keys(self, target),
+        let most_keys = match (units::choose(self, target), tiled::depth_for(self, target)) {
+            (Some(layout), _) => units::most_keys(&layout, target),
+            (None, Some(_)) => tiled::most_keys(self),
+            (None, None) => single::most_keys(self, target),
         };
         self.sizes()[1].div_ceil(most_keys.min(parts::MOST_KEYS))
     }
 
-    /// Declares the sizes, and all that `scores.wgsl` has and needs.
-    fn declare(&self, kernel: &mut Kernel<'_>) {
+    /// Declares the sizes, and all that `scores.wgsl` has and needs. `adjacent` says that the kernel's
+    /// vectors of keys are aligned neighbours.
+    fn declare(&self, kernel: &mut Kernel<'_>, adjacent: bool) {
         let ([m_axis, n_axis, ..], [m, n, d, e]) = (self.axes(), self.sizes());
         kernel.params([("m", m), ("n", n), ("d", d), ("e", e)]);
         let first_query = self.space.views[QUERY].offset as u64;
@@ -170,7 +166,8 @@ impl Attention {
         kernel.params([("causal_queries", remaining), ("scale", self.scale.to_bits().into())]);
 
         if self.mask().is_some() {
-            let mask = self.floats(MASK, n_axis, false);
+            let mask = self.floats(MASK, n_axis, adjacent && packs(&self.space, MASK, n_axis));
+            kernel.flag("MASK_PACKED", mask.packed);
             mask.input(kernel, "mask");
             mask.stride(kernel, "mask_row", m_axis);
         }
@@ -181,6 +178,7 @@ impl Attention {
             kernel.builder.bind_faults();
             kernel.constant("INDEX_OUT_OF_RANGE", Faults::INDEX_OUT_OF_RANGE.0.into());
         }
+        kernel.define("hiding", self.mask().is_some() || self.causal_queries.is_some());
         kernel.define("mask", self.mask().map(DType::name));
         kernel.define("kv_len", self.kv_len.as_ref().map(|view| view.dtype.name()));
         kernel.include("attention/scores.wgsl");

@@ -6,7 +6,7 @@
 use registry_core::DeviceError;
 
 use super::{Attention, OUT};
-use crate::codegen::{ELEMENT_WORK, THREADS};
+use crate::codegen::{ELEMENT_WORK, THREADS, declare_segmented_reduction};
 use crate::kernels::floats::{Floats, dense_view, packs};
 use crate::kernels::kernel::Kernel;
 use crate::kernels::{MOST_TRIPS, compute_units};
@@ -22,6 +22,10 @@ const GROUPS_PER_UNIT: u64 = 4;
 /// The shortest parts, and the most, that are made only to fill the device.
 const LEAST_FILLING_KEYS: u64 = 256;
 const MOST_FILLING_PARTS: u64 = 64;
+
+/// The parts that one invocation merges, unless more than this many would have to share a vector.
+const PARTS_PER_THREAD: u64 = 2;
+const MOST_SHARERS: u64 = 32;
 
 /// The most parts whose results fit in one binding, and that the merge's two loops can take.
 pub(super) fn most(attention: &Attention, target: &Target) -> u64 {
@@ -40,18 +44,22 @@ pub(super) struct Parts {
 
 impl Parts {
     /// For a kernel of `groups` workgroups to a part, which gains nothing by splitting `few_keys`.
-    pub fn new(
+    pub fn filling(
         recorder: &mut Recorder<'_>,
         attention: &Attention,
         groups: u64,
         few_keys: u64,
     ) -> Self {
-        let ([_, n_axis, d_axis, _], [m, n, _, e]) = (attention.axes(), attention.sizes());
-        let target = recorder.target;
-        let filling =
-            if n > few_keys { GROUPS_PER_UNIT * compute_units(target) / groups } else { 1 };
-        let filling = filling.min(n / LEAST_FILLING_KEYS).min(MOST_FILLING_PARTS);
-        let count = filling.min(most(attention, target)).max(attention.least_parts(target));
+        let (n, units) = (attention.sizes()[1], compute_units(recorder.target));
+        let filling = if n > few_keys { GROUPS_PER_UNIT * units / groups } else { 1 };
+        Self::new(recorder, attention, filling.min(n / LEAST_FILLING_KEYS))
+    }
+
+    /// As near to `wanted` parts as the limits allow.
+    pub fn new(recorder: &mut Recorder<'_>, attention: &Attention, wanted: u64) -> Self {
+        let ([_, n_axis, d_axis, _], [m, _, _, e]) = (attention.axes(), attention.sizes());
+        let (target, wanted) = (recorder.target, wanted.min(MOST_FILLING_PARTS));
+        let count = wanted.min(most(attention, target)).max(attention.least_parts(target));
 
         let out = attention.space.views[OUT].clone();
         let mut results = Space { shape: attention.space.shape.clone(), views: vec![out] };
@@ -79,6 +87,7 @@ impl Parts {
         out.output(kernel, "out");
         out.stride(kernel, "out_row", m_axis);
         out.stride(kernel, "out_part", n_axis);
+        out.stride(kernel, "out_head", m_axis - 1);
     }
 
     /// Combines the parts into the op's output, if there are several.
@@ -95,11 +104,15 @@ impl Parts {
         floats(1).output(&mut kernel, "out");
         kernel.flag("PACKED", packed);
         kernel.params([("queries", queries), ("e", e), ("parts", self.count)]);
+        let sharers = self.count.div_ceil(PARTS_PER_THREAD).next_power_of_two().min(MOST_SHARERS);
+        kernel.params([("sharer_bits", sharers.ilog2().into())]);
+        declare_segmented_reduction(&mut kernel.builder, "segment_max", "f32", "max");
+        declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
         kernel.compensate(true);
         kernel.include("attention/mean.wgsl");
         kernel.include("attention/merge_parts.wgsl");
-        let work = THREADS * 4 * self.count * ELEMENT_WORK;
-        kernel.launch(recorder, (queries * e.div_ceil(4)).div_ceil(THREADS), work)?;
+        let work = THREADS * 4 * self.count.div_ceil(sharers) * ELEMENT_WORK;
+        kernel.launch(recorder, (queries * e.div_ceil(4)).div_ceil(THREADS / sharers), work)?;
         for scratch in results.views[0].resource.into_iter().chain([weights.resource]) {
             recorder.release(scratch);
         }

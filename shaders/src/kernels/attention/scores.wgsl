@@ -1,4 +1,4 @@
-// What both attention kernels do with scores.
+// What every attention kernel does with scores.
 
 // The number of keys in use.
 fn key_count() -> u32 {
@@ -28,12 +28,21 @@ struct Scores {
     seen: vec4<bool>,
 }
 
-// The scores of a query's dot products with four keys. It sees none from `end` on.
+// Where a query's row of the mask starts.
+fn mask_row(head: u32, query: u32) -> u32 {
+    return {{"mask_start(head) + query * p.mask_row" if mask else "0u"}};
+}
+
 fn scores_of(dots: vec4<f32>, head: u32, query: u32, keys: vec4<u32>, end: u32) -> Scores {
+    return masked_scores(dots, mask_row(head, query), keys, end);
+}
+
+// The scores of a query's dot products with four keys. It sees none from `end` on.
+fn masked_scores(dots: vec4<f32>, row: u32, keys: vec4<u32>, end: u32) -> Scores {
     var values = dots * bitcast<f32>(p.scale);
     var seen = keys < vec4(end);
     #if mask
-        let mask = mask_load(mask_start(head) + query * p.mask_row, confine(keys, p.n, false));
+        let mask = mask_load(row, confine(keys, p.n, MASK_PACKED));
         #if mask == "bool"
             seen &= mask != vec4(0.0);
         #else

@@ -47,7 +47,7 @@ pub(super) fn plan(recorder: &mut Recorder<'_>, attention: &Attention) -> Result
     let (threads, segment_size) = sizes(attention, recorder.target);
     let slices = e.div_ceil(4 * segment_size);
     let groups = attention.heads() * m * slices;
-    let parts = Parts::new(recorder, attention, groups, MOST_UNSPLIT_KEYS);
+    let parts = Parts::filling(recorder, attention, groups, MOST_UNSPLIT_KEYS);
 
     let mut kernel = Kernel::new("attention_single", threads, recorder.target);
     let keys_packed = packs(&attention.space, Q, d_axis) && packs(&attention.space, K, d_axis);
@@ -63,7 +63,7 @@ pub(super) fn plan(recorder: &mut Recorder<'_>, attention: &Attention) -> Result
     }
     parts.declare(&mut kernel, values_packed);
 
-    attention.declare(&mut kernel);
+    attention.declare(&mut kernel, false);
     kernel.flag("KEYS_PACKED", keys_packed);
     kernel.flag("VALUES_PACKED", values_packed);
     kernel.constant("SEGMENT_SIZE", segment_size);

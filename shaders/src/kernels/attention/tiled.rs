@@ -53,7 +53,7 @@ pub(super) fn plan(
     let (tiles, slices) = (m.div_ceil(SIDE), e.div_ceil(SIDE * value_vectors));
     let packed = packs(&attention.space, V, e_axis);
     let groups = attention.heads() * tiles * slices;
-    let parts = Parts::new(recorder, attention, groups, MOST_UNSPLIT_KEYS);
+    let parts = Parts::filling(recorder, attention, groups, MOST_UNSPLIT_KEYS);
 
     let mut kernel = Kernel::new("attention_tiled", THREADS, recorder.target);
     let inputs = [
@@ -67,7 +67,7 @@ pub(super) fn plan(
     }
     parts.declare(&mut kernel, packed);
 
-    attention.declare(&mut kernel);
+    attention.declare(&mut kernel, false);
     kernel.flag("VALUES_PACKED", packed);
     kernel.constant("DEPTH", depth);
     kernel.constant("VALUE_VECTORS", value_vectors);
@@ -76,7 +76,6 @@ pub(super) fn plan(
     kernel.params([("heads", attention.heads()), ("tiles", tiles), ("slices", slices)]);
     declare_segmented_reduction(&mut kernel.builder, "segment_max", "vec4<f32>", "max");
     declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
-    kernel.define("hiding", attention.mask().is_some() || attention.causal_queries.is_some());
     kernel.compensate(n > MOST_PLAIN_KEYS);
     kernel.include("attention/tiled.wgsl");
     let work = SIDE * n.div_ceil(parts.count) * (d + SIDE * value_vectors + ELEMENT_WORK);

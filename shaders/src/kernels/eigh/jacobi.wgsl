@@ -154,10 +154,10 @@ fn run(group: u32, thread: u32) {
         rank += u32(found[other] < value || (found[other] == value && other < column));
     }
     if thread < p.n {
-        values_set(values_start(group) + rank * p.values_step, value * scale);
+        values_set(values_start(group) + rank * p.values_step, value * scale, true);
     }
     for (var row = thread / ROOM; row < p.n; row += ROWS) {
         let at = vectors_start(group) + row * p.vectors_row + rank * p.vectors_step;
-        vectors_set(at, basis[row * PITCH + column] / sqrt(sums.y));
+        vectors_set(at, basis[row * PITCH + column] / sqrt(sums.y), true);
     }
 }

@@ -2,10 +2,14 @@
 // the workgroup shares out the parts.
 
 fn run(group: u32, thread: u32) {
-    let row = group / p.strips;
-    let columns = vector_indices(group % p.strips, thread % p.across, p.across, PACKED);
-    let safe_columns = confine(columns, p.length, PACKED);
-    let start = partial_start(row);
+    let cell = group * p.across + (thread & (p.across - 1u));
+    let vectors = (p.out_columns + 3u) / 4u;
+    let line = min(cell, p.cells - 1u) / vectors;
+    let columns = vector_indices(0u, cell % vectors, vectors, PACKED);
+    let safe_columns = confine(columns, p.out_columns, PACKED);
+    let start = partial_start(line);
+    let place = result_place(line, 0u);
+    let added = result_terms(place, 0u, columns);
     let down = THREADS / p.across;
 
     var sum = vec4(0.0);
@@ -19,7 +23,7 @@ fn run(group: u32, thread: u32) {
         sum += opaque_vector(terms);
     }
     sum = segment_sum(sum, thread, p.across, THREADS);
-    if thread < p.across {
-        out_put(out_start(row), columns, sum, p.length);
+    if thread < p.across && cell < p.cells {
+        result_put(place, 0u, columns, sum, added);
     }
 }

@@ -32,11 +32,16 @@ fn run(group: u32, thread: u32) {
         #endfilter
     }
 
-    let start = out_start(batch) + part * p.out_part + column * p.out_step;
+    // A vector of the results is four rows.
+    var totals: array<vec4<f32>, (ROWS + 3u) / 4u>;
     #filter unroll("row", ROWS)
-        let sum = segment_sum(horizontal_sum(sums[row]), thread, 1u, p.segment_size);
-        if member == 0u && item < p.columns && row < p.m {
-            out_set(start + row * p.out_row, sum);
-        }
+        totals[row / 4u][row % 4u] = segment_sum(horizontal_sum(sums[row]), thread, 1u, p.segment_size);
     #endfilter
+    if member == 0u && item < p.columns {
+        let place = result_place(batch, part * p.out_part);
+        #filter unroll("i", (ROWS + 3) // 4)
+            let rows = select(vec4(0xffffffffu), 4u * i + LANES, 4u * i + LANES < vec4(ROWS));
+            result_store(place, column, rows, totals[i]);
+        #endfilter
+    }
 }

@@ -4,15 +4,23 @@
 //! (split-K). Each part's product goes to scratch memory, and a second launch adds them in a
 //! fixed order.
 
-mod cooperative;
+mod convolution;
+mod persistent;
+mod pipelined;
 mod thin;
 mod tiled;
+mod tilings;
+mod units;
+mod windows;
 
-use registry_core::{DeviceError, OpSpec};
+pub(super) use convolution::convolve;
+use registry_core::{DType, DeviceError, OpSpec};
+use windows::Windows;
 
+use super::epilogue::{self, Epilogue};
 use super::floats::{Floats, dense_view, packs};
 use super::kernel::Kernel;
-use super::spec;
+use super::{compute_units, spec};
 use crate::codegen::{ELEMENT_WORK, THREADS, declare_segmented_reduction};
 use crate::recorder::Recorder;
 use crate::space::{MAX_ELEMENTS, Space};
@@ -34,38 +42,43 @@ const PLAIN_STEPS: u64 = 64;
 
 pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), DeviceError> {
     // `tf32` permits less precision, and doesn't demand it.
-    op.only_attrs(&["tf32"])?;
+    op.only_attrs(&[&epilogue::ATTRIBUTES[..], &["tf32"]].concat())?;
     let ([a, b], out) = spec::operands(op)?;
-    let rule = "`[B.., m, k]` and `[B.., k, n]`, giving `[B.., m, n]` of their dtype";
+    let rule = "`[B.., m, k]` and `[B.., k, n]`, giving `[B.., m, n]`";
     let (Some((batch, &[m, n])), Some(&k)) = (out.shape.split_last_chunk(), a.shape.last()) else {
         return spec::require(op, false, rule);
     };
     let shapes = a.shape == [batch, &[m, k]].concat() && b.shape == [batch, &[k, n]].concat();
-    spec::require(op, shapes && out.dtype == a.dtype, rule)?;
+    spec::require(op, shapes, rule)?;
+    let (epilogue, operands) = Epilogue::of(op, a.dtype)?;
 
-    let views = vec![
+    let mut views = vec![
         spec::matrices(Resource::Input(0), a, 3, [0, 2]),
         spec::matrices(Resource::Input(1), b, 3, [2, 1]),
         spec::matrices(Resource::Output(0), out, 3, [0, 1]),
     ];
-    let mut space = Space::new(&[batch, &[m, n, k]].concat(), views);
+    views
+        .extend(operands.into_iter().map(|(resource, it)| spec::matrices(resource, it, 3, [0, 1])));
+    let space = Space::new(&[batch, &[m, n, k]].concat(), views);
+    let rounds = a.dtype != DType::F32 || op.flag("tf32");
+    plan_dense(recorder, Product { space, epilogue, rounds, windows: None })
+}
+
+/// Plans a product of any size, whose operands are both stacks of matrices.
+fn plan_dense(recorder: &mut Recorder<'_>, mut product: Product) -> Result<(), DeviceError> {
+    let space = &mut product.space;
     // A batch that shares one `b` is a taller `a`.
-    let leading = space.coalesce(0..batch.len() + 1);
+    let leading = space.coalesce(0..space.rank() - 2);
     if space.views[B].strides[leading - 1] != 0 {
         space.insert_axis(leading, 1, |_| 0);
     }
-    let k_axis = space.coalesce(0..space.rank() - 3) + 2;
-    plan_in_windows(recorder, space, k_axis)
+    space.coalesce(0..space.rank() - 3);
+    plan_in_pieces(recorder, product)
 }
 
 /// Cuts the space until its operands can be bound.
-fn plan_in_windows(
-    recorder: &mut Recorder<'_>,
-    space: Space,
-    k_axis: usize,
-) -> Result<(), DeviceError> {
-    let target = recorder.target;
-    let (k, product) = (space.shape[k_axis], Product { space });
+fn plan_in_pieces(recorder: &mut Recorder<'_>, product: Product) -> Result<(), DeviceError> {
+    let (target, k_axis, k) = (recorder.target, product.axes()[2], product.sizes()[2]);
     let long = (k > MAX_ELEMENTS / 2).then_some(k_axis);
     let crowded = (k.div_ceil(MOST_PART_LENGTH) > product.most_parts(target))
         .then(|| product.space.outermost(0..k_axis).unwrap_or(k_axis));
@@ -79,21 +92,26 @@ fn plan_in_windows(
     };
     if axis != k_axis {
         let mut halves = product.space.halves(axis).into_iter();
-        return halves.try_for_each(|half| plan_in_windows(recorder, half, k_axis));
+        return halves.try_for_each(|half| plan_in_pieces(recorder, product.over(half)));
     }
     product.in_parts(recorder, 2, |recorder, product| {
         for (part, mut half) in product.space.halves(k_axis).into_iter().enumerate() {
             half.views[OUT].offset += part as i64 * product.outputs() as i64;
-            plan_in_windows(recorder, half, k_axis)?;
+            plan_in_pieces(recorder, product.over(half))?;
         }
         Ok(())
     })
 }
 
-/// A product whose operands can be bound.
+/// A stack of products, and what becomes of their sums.
 #[derive(Clone)]
 struct Product {
     space: Space,
+    epilogue: Epilogue,
+    /// Whether the operands are, or may be rounded to, a type that matrix units take.
+    rounds: bool,
+    /// What stands in for one operand in a convolution.
+    windows: Option<Windows>,
 }
 
 /// How `k` is divided among workgroups.
@@ -110,9 +128,24 @@ impl Split {
         let length = k.div_ceil(parts.max(k.div_ceil(MOST_PART_LENGTH))).next_multiple_of(grain);
         Self { parts: k.div_ceil(length), length }
     }
+
+    /// The cycles that a compute unit spends on adding the parts.
+    fn adding_cycles(&self, product: &Product, target: &Target) -> f64 {
+        let partials = (self.parts * product.outputs()) as f64 / compute_units(target) as f64;
+        let (launch, rate) = (target.costs.launch_cycles, target.costs.partials_per_cycle);
+        if self.parts > 1 { f64::from(launch) + partials / f64::from(rate) } else { 0.0 }
+    }
 }
 
 impl Product {
+    fn over(&self, space: Space) -> Self {
+        Self { space, epilogue: self.epilogue.clone(), windows: self.windows.clone(), ..*self }
+    }
+
+    fn windows_of(&self, view: usize) -> Option<&Windows> {
+        self.windows.as_ref().filter(|windows| windows.side == view)
+    }
+
     /// The axes `m`, `n` and `k`. The first is also the number of batch axes.
     fn axes(&self) -> [usize; 3] {
         [3, 2, 1].map(|back| self.space.rank() - back)
@@ -137,6 +170,9 @@ impl Product {
 
     /// Whether `view`'s elements lie closer together along `k` than along `axis`.
     fn runs_along_k(&self, view: usize, axis: usize) -> bool {
+        if let Some(windows) = self.windows_of(view) {
+            return windows.runs_along_channels();
+        }
         let step = |axis: usize| match self.space.views[view].strides[axis].unsigned_abs() {
             step if step == 0 || self.space.shape[axis] == 1 => u64::MAX,
             step => step,
@@ -150,11 +186,11 @@ impl Product {
 
     fn plan(mut self, recorder: &mut Recorder<'_>) -> Result<(), DeviceError> {
         let ([m_axis, n_axis, _], [m, n, _]) = (self.axes(), self.sizes());
-        if m.min(n) > thin::MOST_ROWS {
-            return match cooperative::suits(&self, recorder.target) {
-                true => cooperative::plan(recorder, self),
-                false => tiled::plan(recorder, self),
-            };
+        if let Some(choice) = units::choose(&self, recorder.target) {
+            return units::plan(recorder, self, choice);
+        }
+        if m.min(n) > thin::MOST_ROWS || self.windows.is_some() {
+            return tiled::plan(recorder, self);
         }
         if n < m {
             self.space.views.swap(A, B);
@@ -176,50 +212,57 @@ impl Product {
         let k_axis = self.axes()[2];
         let scratch = recorder.scratch(4 * parts * self.outputs());
         let partial = dense_view(scratch, &self.space.shape, &[k_axis]);
-        let out = std::mem::replace(&mut self.space.views[OUT], partial.clone());
+        let mut sums = Space { shape: self.space.shape.clone(), views: vec![partial.clone()] };
+        sums.views.extend(self.space.views.splice(OUT.., [partial]));
+        let epilogue = std::mem::take(&mut self.epilogue);
         multiply(recorder, &self)?;
 
-        let mut sums = Space { shape: self.space.shape.clone(), views: vec![partial, out] };
         sums.shape[k_axis] = parts;
         sums.views[0].strides[k_axis] = self.outputs() as i64;
-        add_parts(recorder, sums)?;
+        add_parts(recorder, sums, &epilogue)?;
         recorder.release(scratch);
         Ok(())
     }
 
-    /// Binds the output, and declares the sizes. Part `i` goes `i * p.out_part` further on.
-    fn declare(&self, kernel: &mut Kernel<'_>, split: Split, packed: bool) {
+    /// Declares the sizes and the results, whose vectors lie along `axis`, and are aligned neighbours
+    /// if `adjacent`. Part `i` goes `i * p.out_part` further on.
+    fn declare(&self, kernel: &mut Kernel<'_>, split: Split, axis: usize, adjacent: bool) {
         let ([m_axis, n_axis, k_axis], [m, n, k]) = (self.axes(), self.sizes());
         let mut parts = self.clone();
         parts.space.shape[k_axis] = split.parts;
         parts.space.views[OUT].strides[k_axis] = self.outputs() as i64;
-        let out = parts.floats(OUT, n_axis, packed);
-        out.output(kernel, "out");
-        out.stride(kernel, "out_row", m_axis);
+        let out = parts.floats(OUT, axis, adjacent && packs(&parts.space, OUT, axis));
+        self.epilogue.declare(kernel, out, if axis == n_axis { m_axis } else { n_axis }, adjacent);
         out.stride(kernel, "out_part", k_axis);
         kernel.params([("m", m), ("n", n), ("k", k)]);
         kernel.params([("parts", split.parts), ("part_length", split.length)]);
     }
 }
 
-/// Sums the first view over the last axis, into the second.
-fn add_parts(recorder: &mut Recorder<'_>, mut space: Space) -> Result<(), DeviceError> {
-    let part_axis = space.coalesce(0..space.rank() - 1);
-    let axis = part_axis - 1;
+/// Sums the first view over the last axis, and takes that through `epilogue` into the second.
+fn add_parts(
+    recorder: &mut Recorder<'_>,
+    mut space: Space,
+    epilogue: &Epilogue,
+) -> Result<(), DeviceError> {
+    // Each line of the output counts as a matrix of one row.
+    let row_axis = space.coalesce(0..space.rank() - 1) - 1;
+    space.insert_axis(row_axis, 1, |_| 0);
+    let (axis, part_axis) = (row_axis + 1, row_axis + 2);
     let (length, parts) = (space.shape[axis], space.shape[part_axis]);
     let packed = packs(&space, 0, axis) && packs(&space, 1, axis);
     let across = THREADS / parts.div_ceil(PARTS_PER_THREAD).next_power_of_two().min(THREADS);
-    let strips = length.div_ceil(4 * across);
+    let cells = space.count(0..axis) * length.div_ceil(4);
 
     let mut kernel = Kernel::new("matmul_add_parts", THREADS, recorder.target);
-    let floats = |view| Floats { space: &space, view, leading: axis, axis, packed };
+    let floats = |view| Floats { space: &space, view, leading: row_axis, axis, packed };
     floats(0).input(&mut kernel, "partial");
     floats(0).stride(&mut kernel, "partial_part", part_axis);
-    floats(1).output(&mut kernel, "out");
+    epilogue.declare(&mut kernel, floats(1), row_axis, packed);
     kernel.flag("PACKED", packed);
     kernel.constant("TURNS", PARTS_PER_THREAD);
-    kernel.params([("length", length), ("parts", parts), ("across", across), ("strips", strips)]);
+    kernel.params([("cells", cells), ("parts", parts), ("across", across)]);
     declare_segmented_reduction(&mut kernel.builder, "segment_sum", "vec4<f32>", "add_vectors");
     kernel.include("matmul/add_parts.wgsl");
-    kernel.launch(recorder, space.count(0..axis) * strips, 4 * across * (parts + 1) * ELEMENT_WORK)
+    kernel.launch(recorder, cells.div_ceil(across), 4 * across * (parts + 1) * ELEMENT_WORK)
 }

@@ -11,7 +11,13 @@ var<private> {{side}}_fetched: array<vec4<f32>, {{SIDE}}_LOADS>;
 
 // Where this invocation loads, stashes and reads. They are carried round the loop, since a
 // compiler would rather derive them afresh on every trip than keep them in registers.
+#if windows
+// Its turns have their own pixels if it lies along `k`, and else their own taps.
+var<private> {{side}}_pixels: array<array<Pixel, 4>, select(1u, {{SIDE}}_LOADS, {{SIDE}}_ALONG_K)>;
+var<private> {{side}}_taps: array<vec3<u32>, select({{SIDE}}_LOADS, 1u, {{SIDE}}_ALONG_K)>;
+#else
 var<private> {{side}}_sources: array<vec4<u32>, {{SIDE}}_LOADS>;
+#endif
 var<private> {{side}}_stash_at: u32;
 var<private> {{side}}_read_at: u32;
 
@@ -28,35 +34,66 @@ fn {{side}}_indices(tile: u32, vector: u32) -> vec4<u32> {
     return vector_indices(tile, vector, {{SIDE}}_WIDTH, {{SIDE}}_ADJACENT);
 }
 
-// Fills the first panel from the position `start`. It takes the odd ones of all the `steps`, padded
-// with zeros, which leaves the loop with no edge to check. Past the edge at `end` it repeats other
-// elements, whose products are never written.
-fn {{side}}_begin(thread: u32, start: u32, tile: u32, end: u32, steps: u32, first_vector: u32) {
+// Fills the first panel from step `first` of the matrix at `start`. It takes the odd ones of all the
+// `steps`, padded with zeros, which leaves the loop with no edge to check. Past the edge at `end` it
+// repeats other elements, whose products are never written.
+fn {{side}}_begin(thread: u32, start: u32, first: u32, tile: u32, end: u32, steps: u32, first_vector: u32) {
     let odd_steps = (steps - 1u) % DEPTH + 1u;
     #filter unroll("turn", LOADS)
         let cell = {{side}}_cell(thread, turn);
-        let indices = confine({{side}}_indices(tile, cell.x), end, {{SIDE}}_ADJACENT);
-        let own = min(cell.y, odd_steps - 1u);
-        let vector = {{side}}_load(start + own * p.{{side}}_k, indices);
+        let indices = confine({{side}}_indices(tile, cell.x), end, {{"false" if windows else SIDE ~ "_ADJACENT"}});
+        let own = first + min(cell.y, odd_steps - 1u);
+        // The next step to load, if there is one.
+        let next = select(own, first + odd_steps + cell.y, steps > DEPTH);
+        #if windows
+            var pixels: array<Pixel, 4>;
+            #filter unroll("lane", 4)
+                pixels[lane] = pixel_of(start, indices[lane]);
+            #endfilter
+            let vector = {{side}}_window_vector(pixels, tap_of(own));
+            {{side}}_pixels[select(0u, turn, {{SIDE}}_ALONG_K)] = pixels;
+            {{side}}_taps[select(turn, 0u, {{SIDE}}_ALONG_K)] = tap_of(next);
+        #else
+            let vector = {{side}}_load(start + own * p.{{side}}_k, indices);
+            {{side}}_sources[turn] = {{side}}_positions(start + next * p.{{side}}_k, indices);
+        #endif
         {{side}}_fetched[turn] = or_zero(vector, vec4(cell.y < odd_steps));
-        // A whole panel before the next step to load, if there is one.
-        let step = select(own, odd_steps + cell.y - DEPTH, steps > DEPTH);
-        {{side}}_sources[turn] = {{side}}_positions(start + step * p.{{side}}_k, indices);
     #endfilter
     {{side}}_stash_at = {{side}}_place({{side}}_cell(thread, 0u));
     {{side}}_read_at = first_vector;
     {{side}}_stash();
-    {{side}}_fetch(select(0u, DEPTH, steps > DEPTH));
+    {{side}}_fetch(0u);
 }
 
 fn {{side}}_place(cell: vec2<u32>) -> u32 {
     return cell.y * {{SIDE}}_PITCH + cell.x;
 }
 
+#if windows
+fn {{side}}_window_vector(pixels: array<Pixel, 4>, tap: vec3<u32>) -> vec4<f32> {
+    var vector: vec4<f32>;
+    #filter unroll("lane", 4)
+        if is_inside(pixels[lane], tap) {
+            vector[lane] = {{side}}_get(pixels[lane].at + tap_offset(tap));
+        }
+    #endfilter
+    return vector;
+}
+#endif
+
+// Moves on by `advance` steps, which is `DEPTH` or none, and loads a panel.
 fn {{side}}_fetch(advance: u32) {
     #filter unroll("turn", LOADS)
-        {{side}}_sources[turn] += advance * p.{{side}}_k;
-        {{side}}_fetched[turn] = {{side}}_gather({{side}}_sources[turn]);
+        #if windows
+            const own = select(turn, 0u, {{SIDE}}_ALONG_K);
+            if own == turn {
+                {{side}}_taps[own] = select({{side}}_taps[own], tap_after({{side}}_taps[own]), advance != 0u);
+            }
+            {{side}}_fetched[turn] = {{side}}_window_vector({{side}}_pixels[turn - own], {{side}}_taps[own]);
+        #else
+            {{side}}_sources[turn] += advance * p.{{side}}_k;
+            {{side}}_fetched[turn] = {{side}}_gather({{side}}_sources[turn]);
+        #endif
     #endfilter
 }
 

@@ -56,14 +56,14 @@ fn run(group: u32, thread: u32) {
         #endif
     }
 
-    let start = out_start(batch) + part * p.out_part;
+    let place = result_place(batch, part * p.out_part);
     #filter unroll("row", ROWS)
         #if compensated
             sums[row] += totals[row];
         #endif
         let sum = segment_sum(sums[row], thread, p.across, THREADS);
         if thread < p.across && row < p.m {
-            out_put(start + row * p.out_row, columns, sum, p.n);
+            result_store(place, row, columns, sum);
         }
     #endfilter
 }

@@ -2,7 +2,7 @@
 
 use registry_core::DeviceError;
 
-use super::{A, B, OUT, PLAIN_STEPS, Product, Split};
+use super::{A, B, PLAIN_STEPS, Product, Split};
 use crate::codegen::{ELEMENT_WORK, THREADS, declare_segmented_reduction};
 use crate::kernels::floats::packs;
 use crate::kernels::kernel::Kernel;
@@ -75,7 +75,7 @@ fn dots(recorder: &mut Recorder<'_>, product: Product, rows: u64) -> Result<(), 
         a.stride(&mut kernel, "a_row", m_axis);
         b.input(&mut kernel, "b");
         b.stride(&mut kernel, "b_column", n_axis);
-        product.declare(&mut kernel, split, false);
+        product.declare(&mut kernel, split, m_axis, false);
         kernel.flag("PACKED", packed);
         kernel.constant("ROWS", rows);
         kernel.constant("TURNS", DOT_TURNS);
@@ -114,7 +114,7 @@ fn scaled_rows(
         a.stride(&mut kernel, "a_row", m_axis);
         b.input(&mut kernel, "b");
         b.stride(&mut kernel, "b_k", k_axis);
-        product.declare(&mut kernel, split, packed && packs(&product.space, OUT, n_axis));
+        product.declare(&mut kernel, split, n_axis, packed);
         kernel.flag("PACKED", packed);
         kernel.constant("ROWS", rows);
         kernel.constant("TURNS", turns);

@@ -24,10 +24,11 @@ struct Tile {
     efficiency: f64,
 }
 
-/// 128 x 128, 64 x 128, 64 x 64 and 32 x 32. The last must fit every target.
-const TILES: [Tile; 4] = [
+/// 128 x 128, 64 x 128, 128 x 64, 64 x 64 and 32 x 32. The last must fit every target.
+const TILES: [Tile; 5] = [
     Tile { warps: [2, 2], vectors: [4, 2], depth: 8, efficiency: 0.78 },
     Tile { warps: [2, 2], vectors: [2, 2], depth: 8, efficiency: 0.73 },
+    Tile { warps: [4, 1], vectors: [2, 2], depth: 8, efficiency: 0.70 },
     Tile { warps: [2, 2], vectors: [2, 1], depth: 8, efficiency: 0.55 },
     Tile { warps: [2, 1], vectors: [1, 1], depth: 16, efficiency: 0.35 },
 ];
@@ -49,6 +50,8 @@ const LEAST_UNPACKED_STEPS: u64 = 2048;
 
 /// What filling the pipeline and writing the tile cost, in steps of `k`.
 const OVERHEAD_STEPS: u64 = 24;
+/// What finding an element of a convolution's window costs, in multiply-adds.
+const WINDOW_FMAS: u64 = 16;
 const LEAST_PART_LENGTH: u64 = 64;
 const MOST_PARTS: u64 = 1024;
 
@@ -92,12 +95,11 @@ impl Tile {
         let per_unit = (product.batches() * down * across * split.parts).div_ceil(units) as f64;
         let busy =
             (per_unit * self.threads() as f64 / f64::from(costs.busy_invocations)).min(1.0).sqrt();
-        let fmas = per_unit * (rows * columns * (split.length + OVERHEAD_STEPS)) as f64;
-        let partials = (split.parts * product.outputs()) as f64 / units as f64;
-        let adding =
-            f64::from(costs.launch_cycles) + partials / f64::from(costs.partials_per_cycle);
+        let pixels = product.windows.as_ref().map_or(0, |windows| self.sides()[windows.side]);
+        let step = rows * columns + WINDOW_FMAS * pixels;
+        let fmas = per_unit * (step * (split.length + OVERHEAD_STEPS)) as f64;
         fmas / (f64::from(costs.fmas_per_cycle) * self.efficiency * busy)
-            + if split.parts > 1 { adding } else { 0.0 }
+            + split.adding_cycles(product, target)
     }
 }
 
@@ -106,7 +108,9 @@ fn choose(product: &Product, target: &Target) -> Option<(Tile, Split)> {
     let most = product.most_parts(target).min(k / LEAST_PART_LENGTH).clamp(1, MOST_PARTS);
     let counts = (1..=most).filter(|&parts| parts <= 8 || parts.is_power_of_two());
     let tiles = TILES.into_iter().filter(|tile| tile.fits(target));
-    let tiles = tiles.filter(|tile| !tile.compensates(k) || tile.sums() <= MODEST_SUMS);
+    // Compensation and a convolution's windows each need registers that the largest tile lacks.
+    let is_plain = |tile: &Tile| !tile.compensates(k) && product.windows.is_none();
+    let tiles = tiles.filter(|tile| is_plain(tile) || tile.sums() <= MODEST_SUMS);
     let choices = tiles
         .flat_map(|tile| counts.clone().map(move |parts| (tile, Split::new(k, parts, tile.depth))));
     let cycles = |&(tile, split): &(Tile, Split)| tile.cycles(product, split, target);
@@ -142,9 +146,15 @@ fn launch(
     let out_packed = b_allows && packs(OUT, n_axis);
     for (view, axis, name, prefix) in [(A, m_axis, "a", "A"), (B, n_axis, "b", "B")] {
         let packed = packs(view, axis);
-        let floats = product.floats(view, axis, packed);
-        floats.input(&mut kernel, name);
-        floats.stride(&mut kernel, &format!("{name}_k"), k_axis);
+        let windows = product.windows_of(view);
+        if let Some(windows) = windows {
+            windows.floats().input(&mut kernel, name);
+            windows.declare(&mut kernel, 1, tile.depth);
+        } else {
+            let floats = product.floats(view, axis, packed);
+            floats.input(&mut kernel, name);
+            floats.stride(&mut kernel, &format!("{name}_k"), k_axis);
+        }
         let width = tile.sides()[view] / 4;
         kernel.flag(format_args!("{prefix}_ALONG_K"), product.runs_along_k(view, axis));
         kernel.flag(format_args!("{prefix}_ADJACENT"), packed || (view == B && out_packed));
@@ -154,10 +164,13 @@ fn launch(
         kernel.constant(format_args!("{prefix}_LOADS"), loads);
         kernel.include_with(
             "matmul/panel.wgsl",
-            context!(side => name, SIDE => prefix, LOADS => loads, VECTORS => tile.vectors[view]),
+            context!(
+                side => name, SIDE => prefix, LOADS => loads, VECTORS => tile.vectors[view],
+                windows => windows.is_some(),
+            ),
         );
     }
-    product.declare(&mut kernel, split, out_packed);
+    product.declare(&mut kernel, split, n_axis, out_packed);
     let [down, across] = tile.counts(product);
     kernel.params([("tiles_down", down), ("tiles_across", across)]);
     kernel.compensate(tile.compensates(product.sizes()[2]) && split.length > PLAIN_STEPS);

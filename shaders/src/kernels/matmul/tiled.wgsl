@@ -54,8 +54,8 @@ fn run(group: u32, thread: u32) {
 
     let first = part * p.part_length;
     let steps = min(p.part_length, p.k - first);
-    a_begin(thread, a_start(batch) + first * p.a_k, tile_row, p.m, steps, row_vector);
-    b_begin(thread, b_start(batch) + first * p.b_k, tile_column, p.n, steps, column_vector);
+    a_begin(thread, a_start(batch), first, tile_row, p.m, steps, row_vector);
+    b_begin(thread, b_start(batch), first, tile_column, p.n, steps, column_vector);
     workgroupBarrier();
 
     var direction = 1u;
@@ -90,17 +90,19 @@ fn run(group: u32, thread: u32) {
         #endif
     }
 
-    let start = out_start(batch) + part * p.out_part;
+    let place = result_place(batch, part * p.out_part);
     #filter unroll("i", A_VECTORS)
         let rows = a_indices(tile_row, row_vector + i * DOWN);
-        #filter unroll("lane", 4)
-            if rows[lane] < p.m {
-                #filter unroll("j", B_VECTORS)
-                    let columns = b_indices(tile_column, column_vector + j * ACROSS);
-                    let sum = {{"totals" if compensated else "sums"}}[4u * i + lane][j];
-                    out_put(start + rows[lane] * p.out_row, columns, sum, p.n);
-                #endfilter
-            }
+        #filter unroll("j", B_VECTORS)
+            let columns = b_indices(tile_column, column_vector + j * ACROSS);
+            var terms: array<Terms, 4>;
+            #filter unroll("lane", 4)
+                terms[lane] = result_terms(place, rows[lane], columns);
+            #endfilter
+            #filter unroll("lane", 4)
+                let sum = {{"totals" if compensated else "sums"}}[4u * i + lane][j];
+                result_put(place, rows[lane], columns, sum, terms[lane]);
+            #endfilter
         #endfilter
     #endfilter
 }

@@ -16,6 +16,9 @@ use crate::{Binding, Resource, Target};
 
 /// The vectors that an invocation may hold. The first that covers the row is taken.
 const HELD_VECTORS: [u64; 2] = [4, 16];
+/// Others that are taken where they suit, and the invocations that a compute unit should still have.
+const MORE_VECTORS: [u64; 2] = [6, 8];
+const BUSY_INVOCATIONS: u64 = 512;
 
 /// The workgroup size for longer rows. A large one keeps few rows in flight, so that more of the
 /// second read comes from the cache.
@@ -91,13 +94,29 @@ pub(crate) fn plan(recorder: &mut Recorder<'_>, op: &OpSpec) -> Result<(), Devic
 
     let rows = Rows { label, template, eps };
     for space in spec::windows(op, space, axis..axis + 1, recorder.target)? {
-        match HELD_VECTORS.into_iter().find(|vectors| 4 * vectors * THREADS >= space.shape[axis]) {
+        match held_vectors(&space, recorder.target) {
             Some(vectors) => rows.held(recorder, &space, vectors)?,
             None if suits_clusters(&space, recorder.target) => rows.clustered(recorder, &space)?,
             None => rows.streamed(recorder, &space)?,
         }
     }
     Ok(())
+}
+
+/// The vectors of an invocation, if one workgroup can hold a row.
+fn held_vectors(space: &Space, target: &Target) -> Option<u64> {
+    let (rows, length) = (space.count(0..space.rank() - 1), space.shape[space.rank() - 1]);
+    let least = HELD_VECTORS.into_iter().find(|vectors| 4 * vectors * THREADS >= length)?;
+    let segment_size = |vectors: u64| length.div_ceil(4 * vectors).next_power_of_two();
+    // Halves arrive so quickly that merging summaries is a large share of the work. Widths such as 768
+    // also leave a quarter of a segment idle. Both gain from fewer invocations, if enough are left.
+    let is_better = |&vectors: &u64| {
+        let is_tighter = vectors * segment_size(vectors) < least * segment_size(least);
+        (is_tighter || space.views[0].dtype.size() == 2)
+            && segment_size(vectors) < segment_size(least)
+            && rows * segment_size(vectors) >= BUSY_INVOCATIONS * compute_units(target)
+    };
+    Some(MORE_VECTORS.into_iter().find(is_better).unwrap_or(least))
 }
 
 /// Whether clusters would occupy the device, or the rows are too short to gain by a second launch.
@@ -211,6 +230,7 @@ impl Rows {
         let resource = recorder.scratch(size);
         let mut kernel = self.in_parts(space, parts, Binding { resource, offset: 0, size }, target);
         kernel.params([("rows", rows), ("slot_bits", slots.ilog2().into())]);
+        kernel.define("CLUSTER", cluster);
         kernel.include("rows/clustered.wgsl");
         kernel.launch(recorder, (rows * slots).next_multiple_of(cluster), parts.work())?;
         recorder.release(resource);

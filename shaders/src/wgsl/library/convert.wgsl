@@ -25,6 +25,24 @@ fn f32_to_bf16(x: f32) -> u32 {
     return select(bits + 0x7fffu + ((bits >> 16u) & 1u), bits | 0x400000u, is_nan_f32(x)) >> 16u;
 }
 
+// Two halves in a word, the first in its low bits.
+
+fn unpack_f16(word: u32) -> vec2<f32> {
+    return vec2(f16_to_f32(word & 0xffffu), f16_to_f32(word >> 16u));
+}
+
+fn pack_f16(pair: vec2<f32>) -> u32 {
+    return f32_to_f16(pair.x) | (f32_to_f16(pair.y) << 16u);
+}
+
+fn unpack_bf16(word: u32) -> vec2<f32> {
+    return bitcast<vec2<f32>>(vec2(word << 16u, word & 0xffff0000u));
+}
+
+fn pack_bf16(pair: vec2<f32>) -> u32 {
+    return f32_to_bf16(pair.x) | (f32_to_bf16(pair.y) << 16u);
+}
+
 fn f32_to_bool(x: f32) -> bool {
     return magnitude_bits(x) != 0u;
 }

@@ -100,6 +100,21 @@ fn the_compilers_log_and_line_are_kept() {
 }
 
 #[test]
+fn with_lazy_loading_kernels_are_libraries_and_a_refusal_still_has_its_log() {
+    let rig = Rig::new("lazy 1");
+    let device = rig.open();
+    let [x, y] = buffers(&device);
+    run(&device, &device.prepare(&ptx_op()).unwrap().kernel, &[&x], &y, &[0, 0]).unwrap();
+    assert_eq!((rig.count("cuLibraryLoadData"), rig.count("cuModuleLoadDataEx")), (2, 0));
+
+    rig.driver.script("cuLibraryGetModule 218 cuModuleLoadDataEx 218");
+    let refusal = device.prepare(&wgsl_op("y[0] = x[0] * by;")).err().unwrap();
+    assert!(refusal.to_string().contains("scripted refusal"), "{refusal}");
+    drop((x, y, device));
+    assert_eq!(rig.count("cuLibraryUnload"), 3);
+}
+
+#[test]
 fn a_users_wgsl_gets_its_tensors_their_lengths_and_its_scalars() {
     let rig = Rig::new("");
     let device = rig.open();
@@ -121,9 +136,11 @@ fn a_users_wgsl_gets_its_tensors_their_lengths_and_its_scalars() {
 fn a_thousand_lengths_compile_a_few_kernels() {
     let rig = Rig::new("");
     let device = rig.open();
+    let [x, y] = [(); 2].map(|()| device.alloc(DType::F32, 37_000).unwrap());
     for len in (0..1000).map(|step| 1 + 37 * step) {
         let map = Primitive::Map { expr: first_input() };
-        device.prepare(&OpSpec::of_primitive(map, vec![floats(len)], floats(len))).unwrap();
+        let op = OpSpec::of_primitive(map, vec![floats(len)], floats(len));
+        run(&device, &device.prepare(&op).unwrap().kernel, &[&x], &y, &[]).unwrap();
     }
     let compiled = device.sample().unwrap().kernels_compiled.unwrap();
     assert!((1..=8).contains(&compiled), "{compiled}");

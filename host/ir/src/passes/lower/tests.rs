@@ -270,3 +270,14 @@ fn attention_stores_its_heads_as_the_next_layer_reads_them() {
     let older = Mock::claiming(|op| !op.flag("heads_last") && op.name == "attention");
     assert_eq!(outline(&m, &older), ["attention causal scale", "map"]);
 }
+
+#[test]
+fn rotations_at_one_offset_share_their_tables() {
+    let count = |offsets: [&str; 2]| {
+        let mut m = Module::default();
+        let [q, k] = [4, 2].map(|heads| m.argument(&[heads, 3, 8]));
+        m.results = vec![m.apply("rope", &[q], offsets[0]), m.apply("rope", &[k], offsets[1])];
+        steps(&m, &Mock::claiming(|_| false)).len()
+    };
+    assert_eq!([count(["offset=5", "offset=5"]), count(["offset=5", "offset=6"])], [4, 6]);
+}

@@ -1,0 +1,110 @@
+//! Inline PTX, with which a trusted source reaches the instructions that WGSL can't name.
+//!
+//! A call of a function that has lines starting with `//>` becomes those lines. To every other
+//! compiler they are comments, and it runs the function's body.
+//!
+//! | in a line | stands for |
+//! |---|---|
+//! | `$result` | new registers for what the function returns |
+//! | `$argument` | its scalar, or its scalars in braces. A scalar constant stays a literal |
+//! | `$pointer`, an argument | the registers that it points to, which the instructions change in place. An earlier copy of their value changes with them |
+//! | `$variable`, at module scope | its address, or for a uniform the name of its parameter. The function's body must use it |
+//!
+//! A directive other than `.reg`, such as `.minnctapersm 2`, goes to the heading of the kernel.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use naga::{AddressSpace, Function, Handle, TypeInner};
+
+use super::pointer::Pointer;
+use super::{Lowering, Result, Scalars, Value};
+use crate::ptx::{Operand, braced};
+
+const MARK: &str = "//>";
+
+impl<'a> Lowering<'a> {
+    /// The inline PTX of a function, if it has any and may.
+    pub(super) fn assembly_of(&self, function: Handle<Function>) -> Option<&'a str> {
+        let text = self.shader.text(self.module.functions.get_span(function));
+        (self.trusted && text.contains(MARK)).then_some(text)
+    }
+
+    /// Writes a call of `function`, whose source is `text`, and gives what it returns.
+    pub(super) fn assemble(
+        &mut self,
+        function: &Function,
+        text: &'a str,
+        arguments: &[Value],
+    ) -> Result<Option<Scalars>> {
+        let leaves = function.result.as_ref().map(|it| self.leaves(self.layout.inner(it.ty)));
+        let result: Option<Scalars> = (leaves.transpose()?)
+            .map(|leaves| leaves.iter().map(|leaf| self.code.register(leaf.ty)).collect());
+        let mut block = String::from("{");
+        for line in text.lines().filter_map(|line| line.trim_start().strip_prefix(MARK)) {
+            let line = line.trim();
+            if line.starts_with('.') && !line.starts_with(".reg") {
+                self.directives.insert(line);
+                continue;
+            }
+            let mut pieces = line.split('$');
+            block.extend([" ", pieces.next().unwrap_or_default()]);
+            for piece in pieces {
+                let end = piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+                let (name, rest) = piece.split_at(end.unwrap_or(piece.len()));
+                let spelled = match &result {
+                    Some(result) if name == "result" => braced(result),
+                    _ => self.placeholder(function, arguments, name)?,
+                };
+                block.extend([&spelled, rest]);
+            }
+        }
+        if block.len() > 1 {
+            self.code.effect(block + " }");
+        }
+        Ok(result)
+    }
+
+    fn placeholder(
+        &mut self,
+        function: &Function,
+        arguments: &[Value],
+        name: &str,
+    ) -> Result<String> {
+        let mut named = function.arguments.iter().zip(arguments);
+        let Some((argument, value)) = named.find(|(it, _)| it.name.as_deref() == Some(name)) else {
+            return self.variable_address(name);
+        };
+        match (value, self.layout.inner(argument.ty)) {
+            (Value::Data(scalars), _) => Ok(self.code.spelled(scalars)),
+            (
+                Value::Pointer(Pointer::Registers { variable, choices, .. }),
+                &TypeInner::Pointer { base, .. },
+            ) if choices.len() == 1 => {
+                let count = self.layout.scalars(self.layout.inner(base));
+                let scalars = Rc::make_mut(&mut self.state.variables[*variable]);
+                let scalars: &mut [Operand] = &mut scalars[choices[0].1..][..count];
+                let mut seen = HashSet::new();
+                for scalar in scalars.iter_mut() {
+                    if scalar.id().is_none_or(|id| !seen.insert(id)) {
+                        *scalar = self.code.copy(*scalar);
+                    }
+                }
+                Ok(braced(scalars))
+            }
+            _ => Err(self.error(format!("`${name}` must point to a fixed part of a variable"))),
+        }
+    }
+
+    fn variable_address(&mut self, name: &str) -> Result<String> {
+        let mut variables = self.module.global_variables.iter();
+        let found = variables.find(|(_, variable)| variable.name.as_deref() == Some(name));
+        match found.map(|(handle, variable)| (self.globals.get(&handle), variable.space)) {
+            Some((Some(Pointer::Memory { address, .. }), space)) => {
+                self.addresses_workgroup |= space == AddressSpace::WorkGroup;
+                Ok(self.code.spelled_address(address))
+            }
+            _ => Err(self.error(format!("`${name}` is no argument, nor a variable that is used"))),
+        }
+    }
+}
