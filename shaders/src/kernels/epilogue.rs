@@ -24,12 +24,12 @@ pub(super) struct Epilogue {
     bounds: [f32; 2],
 }
 
+/// The tensors that an epilogue reads.
+type Operands<'a> = Vec<(Resource, &'a OperandSpec)>;
+
 impl Epilogue {
     /// The epilogue of an op whose inputs are of `dtype`, and its operands, which have the output's shape.
-    pub fn of(
-        op: &OpSpec,
-        dtype: DType,
-    ) -> Result<(Self, Vec<(Resource, &OperandSpec)>), DeviceError> {
+    pub fn of(op: &OpSpec, dtype: DType) -> Result<(Self, Operands<'_>), DeviceError> {
         let out = &op.outputs[0];
         spec::require(
             op,

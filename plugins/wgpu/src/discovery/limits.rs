@@ -114,8 +114,7 @@ pub fn lowered(mut target: Target, settings: &BTreeMap<String, String>) -> Resul
     target.subgroup_sizes =
         target.subgroup_sizes.filter(|sizes| u64::from(sizes.1) <= subgroup_size);
     // llvmpipe only imitates matrix units, and takes up to a minute to compile a kernel for them.
-    let is_worthwhile =
-        target.compiler != CompilerLimits::LLVMPIPE || settings.contains_key("imitated_matrices");
+    let is_worthwhile = target.compiler != CompilerLimits::LLVMPIPE;
     target.matrix_units =
         target.matrix_units.filter(|_| is_worthwhile && target.subgroup_sizes.is_some());
     if let Ok(units) = u32::try_from(setting("max_compute_units", 1)?) {

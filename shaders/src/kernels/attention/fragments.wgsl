@@ -165,8 +165,8 @@ fn weigh(place: Place, first: u32, lane: u32, ends: vec2<u32>, masks: vec2<u32>)
     let shrink = weights_of(vec4(tops, tops), vec4(top, top)).xxyy;
     tops = top;
     #if not mask
-        // An exact product could then exceed the rounded greatest one by enough to overflow a weight.
-        if max(abs(top.x), abs(top.y)) > 0x1p20f {
+        // An exact product would then differ from a rounded one by enough to show in its weight.
+        if max(abs(top.x), abs(top.y)) > 0x1p10f {
             #filter unroll("j", KEYS // 8)
                 scores[j] *= factor;
             #endfilter
