@@ -260,3 +260,11 @@ def test_each_signature_keeps_the_form_of_its_result() -> None:
     mixed(x)
     with pytest.raises(rh.ArgumentError, match="tuple"):
         mixed(x, x)
+
+
+def test_a_broadcast_of_a_slice_is_not_expanded(cpu: rh.Device) -> None:
+    column = cpu.upload(np.arange(1008, dtype=np.float32))[8:, None]
+    # Expanded, it would take 4 TB.
+    repeated = column.broadcast_to((1000, 1 << 30))
+    found = rh.Graph(lambda x: x[:, -3:].sum(1))(repeated)
+    np.testing.assert_array_equal(found.numpy(), 3 * np.arange(8, 1008))

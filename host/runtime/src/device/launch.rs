@@ -136,6 +136,22 @@ impl Device {
             .swap_remove(0))
     }
 
+    /// A view as a graph takes it. A slice of a larger tensor is copied, or each offset would be a
+    /// signature of its own. What it repeats by broadcasting is copied once.
+    pub(crate) fn unsliced(&self, storage: &Arc<Storage>, layout: &Layout) -> Result<Placed> {
+        let repeats = |axis: &usize| layout.strides[*axis] == 0 && layout.shape[*axis] > 1;
+        let mut once = layout.clone();
+        (0..layout.rank()).filter(repeats).for_each(|axis| once.shape[axis] = 1);
+        if once.offset == 0 && once.len() >= storage.buffer.capacity() {
+            return Ok((Arc::clone(storage), layout.clone()));
+        }
+        let (copy, mut copied) = self.duplicate(storage, &once)?;
+        for axis in (0..layout.rank()).filter(repeats) {
+            (copied.shape[axis], copied.strides[axis]) = (layout.shape[axis], 0);
+        }
+        Ok((copy, copied))
+    }
+
     /// The buffer of a view if the view fills it, and otherwise that of a copy.
     pub(crate) fn filled(&self, storage: &Arc<Storage>, layout: &Layout) -> Result<Arc<Storage>> {
         if layout.fills(storage.buffer.capacity()) {

@@ -223,11 +223,8 @@ impl Graph {
         }
         let (mut arguments, mut layouts) = (Vec::new(), Vec::new());
         for tensor in inputs {
-            let (mut storage, mut layout) = tensor.operand("graph")?;
-            // A slice of a larger tensor is copied, or each offset would be a signature of its own.
-            if layout.offset != 0 || layout.len() < storage.buffer.capacity() {
-                (storage, layout) = device.duplicate(&storage, &layout)?;
-            }
+            let (storage, layout) = tensor.operand("graph")?;
+            let (storage, layout) = device.unsliced(&storage, &layout)?;
             signature.operand(storage.slot(), &layout);
             arguments.push(storage);
             layouts.push(layout);

@@ -178,14 +178,12 @@ impl SplitGraph {
         let device = &self.sides[side].device;
         device.check_own("graph", [input].into_iter())?;
         let (storage, layout) = input.operand("graph")?;
-        // A slice of a larger tensor is copied, or each offset would be a signature of its own.
-        if layout.offset != 0 || layout.len() < storage.buffer.capacity() {
-            match device.duplicate(&storage, &layout) {
-                Err(error) if trial::as_refusal(&error, "a copy").is_some() => {}
-                copy => return Ok(Live::on(side, copy?)),
+        match device.unsliced(&storage, &layout) {
+            Err(error) if trial::as_refusal(&error, "a copy").is_some() => {
+                Ok(Live::on(side, (storage, layout)))
             }
+            placed => Ok(Live::on(side, placed?)),
         }
-        Ok(Live::on(side, (storage, layout)))
     }
 
     /// A value's buffer on one side, to which it is copied the first time.
