@@ -254,6 +254,15 @@ class OpMethods:
     ) -> Tensor:
         """The matrix product over the last two axes, with the others broadcast and vectors treated
         as NumPy does. `f32` is computed in full unless `tf32` allows less. The tensor is `a`."""
+    def integer_matmul(
+        self,
+        b: _Operand,
+        a_zero: _Operand | None = None,
+        b_zero: _Operand | None = None,
+    ) -> Tensor:
+        """The exact matrix product of `a - a_zero` and `b - b_zero`, as `i32`. Each of `a` and `b`
+        is `u8` or `i8`, with two axes or more. A zero point has its operand's dtype, and is for all
+        of it, or for each row of `a` or each column of `b`. The tensor is `a`."""
     def einsum(self, *others: _Operand | Sequence[Tensor], equation: str | None = None) -> Tensor:
         """NumPy's Einstein summation by an `equation` such as `bij,bjk->bik`, with `...` and
         diagonals, over up to 64 inputs. Pairs are contracted by `matmul`, the smallest result

@@ -101,6 +101,11 @@ CASES: dict[str, Case] = {
     "rms_norm": ((X, W), {}, rms_norm(X, W)),
     "rope": ((X,), {"offset": np.array(3, "i4")}, rope(X, 3)),
     "matmul": ((X, Y), {"transpose_b": True}, X @ Y.T),
+    "integer_matmul": (
+        (INTS.astype("u1"), INTS.T.astype("i1"), np.array(7, "u1")),
+        {},
+        (INTS.astype("u1").astype("i4") - 7) @ INTS.T.astype("i1"),
+    ),
     "conv2d": ((X, Y[:2, :3], None, 2), {}, np.einsum("ijkl,kl", WINDOWS, Y[:2, :3])[::2, ::2]),
     "attention": (
         (X[None], Y[None], G[None]),

@@ -156,6 +156,7 @@ fn markdown(shown: &[&Op]) -> String {
             let dtypes = match op.dtypes() {
                 all if all.len() == DType::ALL.len() => "all",
                 bits if bits.contains(&DType::Bool) => "integers, `bool`",
+                bytes if bytes.iter().all(|dtype| dtype.size() == 1) => "`u8`, `i8`",
                 integers if !integers.contains(&DType::F32) => "integers",
                 numbers if numbers.contains(&DType::I32) => "numbers",
                 _ => "floats",

@@ -15,6 +15,10 @@ pub const HOST_SCRATCH: &str = "graph_scratch_from_host";
 /// fastest on images whose channels are adjacent in memory. Graphs then keep them so.
 pub const CHANNELS_LAST: &str = "prefers_channels_last";
 
+/// The key in an entry's `limits` with which a backend says, by `true`, that it reorders the constant
+/// weights of products. It must then claim `pack_weights`, and the ops that come with `packed`.
+pub const PACKED_WEIGHTS: &str = "packs_weights";
+
 /// A device that can run a whole list of ops as one kernel.
 pub trait Graphs: Device {
     /// Compiles `graph`. On [`DeviceError::Unsupported`] the host submits its steps one by one.

@@ -10,7 +10,7 @@ mod metrics;
 
 use std::marker::PhantomData;
 
-pub use graph::{CHANNELS_LAST, GraphSpec, Graphs, HOST_SCRATCH, Slot, Step};
+pub use graph::{CHANNELS_LAST, GraphSpec, Graphs, HOST_SCRATCH, PACKED_WEIGHTS, Slot, Step};
 pub use memory::{NativeHandles, NativeQueue, Pinned, Pooled};
 pub use metrics::{DeviceMetrics, FactoryMetrics, Metrics};
 

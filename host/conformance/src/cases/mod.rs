@@ -11,6 +11,7 @@ mod fusion;
 mod generators;
 mod graphs;
 mod images;
+mod integer_products;
 mod large;
 mod layers;
 mod layout;
@@ -26,6 +27,7 @@ mod rows;
 mod tiles;
 mod training;
 mod waiting;
+mod weights;
 
 use registry_core::DType::{self, BF16, F16, F32, F64, I8, I32, I64, U8, U32};
 
@@ -75,6 +77,8 @@ pub fn all(full: bool) -> Vec<Case> {
         order::add,
         rows::add,
         linear::add,
+        integer_products::add,
+        weights::add,
         images::add,
         eigh::add,
         layout::add,

@@ -68,6 +68,16 @@ pub fn matmul(a: &Array, b: &Array, settings: &Settings) -> Expected {
     result
 }
 
+/// The product of `inputs[0]` and `inputs[1]`, each less the zero point that is two places after it.
+pub fn integer_matmul(inputs: &[Array]) -> Expected {
+    let [a, b] = [0, 1].map(|side| {
+        let zero = |index: &[usize]| inputs.get(2 + side).map_or(0, |zero| zero.at(index).int());
+        let x = &inputs[side];
+        Array::from_fn(DType::I32, &x.shape, |index| Value::Int(x.at(index).int() - zero(index)))
+    });
+    product(&a, &b)
+}
+
 /// Repeats each of the heads of `x` for the query heads that share it.
 fn ungrouped(x: &Array, q: &Array) -> Array {
     let heads = |x: &Array| x.rank().checked_sub(3).map_or(1, |axis| x.shape[axis]);

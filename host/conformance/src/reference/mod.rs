@@ -150,6 +150,7 @@ pub fn evaluate(op: &str, inputs: &[Array], settings: &Settings) -> Vec<Expected
         "layer_norm" | "rms_norm" => rows::norm(x, &inputs[1], inputs.get(2), settings),
         "rope" => rows::rope(x, settings, 1.0),
         "dot" | "matmul" => linear::matmul(x, &inputs[1], settings),
+        "integer_matmul" => linear::integer_matmul(inputs),
         "einsum" => einsum::einsum(inputs, settings),
         "conv2d" | "conv" => {
             windows::ordered(windows::conv(x, &inputs[1], inputs.get(2), settings), settings)

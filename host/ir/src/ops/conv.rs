@@ -114,7 +114,16 @@ impl Geometry {
     fn padded(builder: &Builder<'_>, x: &Val, before: &[usize], after: &[usize]) -> Result<Val> {
         let mut shape = Shape::from_slice(x.shape());
         (0..before.len()).for_each(|axis| shape[2 + axis] += before[axis] + after[axis]);
-        builder.padded(x, &[&[0, 0], before].concat(), &shape, 0.0)
+        // An image whose channels are adjacent stays so.
+        let turn = usize::from(x.layout.strides[1] == 1 && shape[1] > 1);
+        let (mut corner, mut order) =
+            ([&[0, 0], before].concat(), (0..x.rank()).collect::<Vec<_>>());
+        [&mut shape[1..], &mut corner[1..], &mut order[1..]]
+            .into_iter()
+            .for_each(|it| it.rotate_left(turn));
+        let padded = builder.padded(&x.permute(&order), &corner, &shape, 0.0)?;
+        order[1..].rotate_right(2 * turn);
+        Ok(padded.permute(&order))
     }
 
     /// The name and the form under which a backend is offered the convolution without its bias.

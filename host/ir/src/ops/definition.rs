@@ -44,6 +44,8 @@ pub(super) enum Types {
     Integers,
     /// Integers and `bool`.
     Bits,
+    /// `u8` and `i8`.
+    Bytes,
     Numbers,
     All,
 }
@@ -278,6 +280,7 @@ impl Types {
             Self::Floats => dtype.is_float(),
             Self::Integers => dtype.is_int(),
             Self::Bits => !dtype.is_float(),
+            Self::Bytes => dtype.stored() == DType::U8,
             Self::Numbers => dtype != DType::Bool,
             Self::All => true,
         }

@@ -41,7 +41,7 @@ pub(super) const BACKWARD: &[Op] = &[Op {
 }];
 
 /// The shape of the product of `a [.., m, k]` and `b [.., k, n]`, if their leading axes broadcast.
-fn product_shape(a: &[usize], b: &[usize]) -> Option<Shape> {
+pub(super) fn product_shape(a: &[usize], b: &[usize]) -> Option<Shape> {
     let mut shape = broadcast_shapes(&a[..a.len() - 2], &b[..b.len() - 2])?;
     shape.extend([a[a.len() - 2], b[b.len() - 1]]);
     Some(shape)
@@ -100,7 +100,12 @@ fn normal_form(call: &Call<'_>) -> Result<Offer> {
 }
 
 /// The normal form of the product of `a [.., m, k]` and `b [.., k, n]`, and the product's shape.
-fn batched(builder: &Builder<'_>, a: &Val, b: &Val, tf32: bool) -> Result<(Offer, Shape)> {
+pub(super) fn batched(
+    builder: &Builder<'_>,
+    a: &Val,
+    b: &Val,
+    tf32: bool,
+) -> Result<(Offer, Shape)> {
     let shape = product_shape(a.shape(), b.shape()).expect("the shape rule has checked the batch");
     builder.count(&shape)?;
     let (batch, k) = (&shape[..shape.len() - 2], a.shape()[a.rank() - 1]);

@@ -14,11 +14,13 @@ mod einsum;
 mod elementwise;
 mod formula;
 mod indexing;
+mod integer_matmul;
 mod layout;
 mod loss;
 mod matmul;
 mod norm;
 mod optimiser;
+mod pack;
 mod pad;
 mod pool;
 mod quantised;
@@ -43,6 +45,7 @@ pub(crate) use definition::Numbers;
 pub use definition::{Attribute, Attributes, Op};
 use definition::{Form, Types};
 pub(crate) use indexing::sliced_axes;
+pub(crate) use pack::{PACK_WEIGHTS, declined_packed};
 use registry_core::Attr;
 pub use risk::Risk;
 use rustc_hash::FxHashMap;
@@ -57,7 +60,7 @@ const GROUPS: &[(&str, &[&[Op]])] = &[
     ("reductions", &[reduction::OPS, scan::OPS]),
     ("sorting", &[sort::OPS]),
     ("rows", &[norm::OPS, rope::OPS]),
-    ("linear algebra", &[matmul::OPS, einsum::OPS, attention::OPS, eigh::OPS]),
+    ("linear algebra", &[matmul::OPS, integer_matmul::OPS, einsum::OPS, attention::OPS, eigh::OPS]),
     ("images and signals", &[conv::OPS, conv_transpose::OPS, pool::OPS, resize::OPS]),
     ("layout", &[layout::OPS, pad::OPS, indexing::OPS, scatter::OPS]),
     ("generators", &[sequence::OPS, random::OPS]),
@@ -126,6 +129,6 @@ pub fn parse_attribute(text: &str) -> Attr {
         .unwrap_or_else(|| Attr::Text(text.into()))
 }
 
-fn list(sizes: &[usize]) -> Attr {
+pub(crate) fn list(sizes: &[usize]) -> Attr {
     Attr::Ints(sizes.iter().map(|&size| size as i64).collect())
 }

@@ -63,6 +63,7 @@ impl<'a> Signature<'a> {
             Types::Floats => "floats",
             Types::Integers => "integers",
             Types::Bits => "integers or bool",
+            Types::Bytes => "u8 or i8",
             Types::Numbers | Types::All => "numbers",
         };
         Err(self.dtype_error(format!("it takes {kind}, not {dtype}: {advice}")))

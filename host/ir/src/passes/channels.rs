@@ -105,7 +105,8 @@ pub fn keep_channels_last(module: Module) -> Module {
         let is_constant = node.operands.iter().all(|operand| constant[operand.index()]);
         node.outputs.iter().for_each(|output| constant[output.index()] = is_constant);
         let how = handling(&rewriter.module, &node);
-        if how == Some(Handling::Convolution) && constant[node.operands[1].index()] {
+        let has_weights = how == Some(Handling::Convolution) && node.attr("packed").is_none();
+        if has_weights && constant[node.operands[1].index()] {
             node.operands[1] = rewriter.reordered(node.operands[1]);
         }
         match how.filter(|_| chosen[node.outputs[0].index()]) {

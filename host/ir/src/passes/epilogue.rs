@@ -3,7 +3,7 @@
 //!
 //! They are offered as attributes, which a backend that doesn't know them declines.
 
-use registry_core::Attr;
+use registry_core::{Attr, DType};
 
 use crate::{Attributes, Kind, Module, Node, Value};
 
@@ -21,6 +21,8 @@ pub(super) enum Effect {
     Activation(Attributes),
     /// Converts to the dtype of the node's output.
     Cast,
+    /// Converts integer sums to `f32`, for the next stage to multiply by their `scale`.
+    Dequantise,
 }
 
 /// The most views between an operand and a value that is ready.
@@ -53,9 +55,13 @@ impl<'a> Dataflow<'a> {
         let (module, node) = (self.module, &self.module.nodes[head]);
         let (mut value, mut stages) = (node.outputs[0], Vec::new());
         let made = module.type_of(value);
-        if !takes_epilogue(node) || !made.dtype.is_float() {
+        if let Some(scaled) = self.scaling(head) {
+            value = module.nodes[scaled[1].node].outputs[0];
+            stages.extend(scaled);
+        } else if !takes_epilogue(node) || !made.dtype.is_float() {
             return stages;
         }
+        let (first, has_bias) = (stages.len(), stages.is_empty() && node.operands.len() > 2);
         let (mut summed, mut activated, mut multiplied) = (false, false, false);
         // Whether a residual has been added after the place of the factor.
         let mut closed = false;
@@ -66,7 +72,7 @@ impl<'a> Dataflow<'a> {
             let effect = if output.shape != made.shape || !output.dtype.is_float() {
                 break;
             } else if next.is("add") && !summed && self.is_ready(other(), head) {
-                let is_first = node.operands.len() == 2 && stages.is_empty();
+                let is_first = !has_bias && stages.len() == first;
                 summed = !is_first || module.type_of(other()).len() == made.len();
                 closed = activated || multiplied;
                 Effect::Operand(if summed { "residual" } else { "bias" }, other())
@@ -88,6 +94,22 @@ impl<'a> Dataflow<'a> {
         stages
     }
 
+    /// The two stages with which the sums of an `integer_matmul` become real numbers.
+    fn scaling(&self, head: usize) -> Option<[Stage; 2]> {
+        let nodes = &self.module.nodes;
+        let reader = |position: usize, name| {
+            self.only_reader[nodes[position].outputs[0].index()].filter(|&it| nodes[it].is(name))
+        };
+        let cast = reader(head, "cast").filter(|_| nodes[head].is("integer_matmul"))?;
+        let (mul, real) = (reader(cast, "mul")?, nodes[cast].outputs[0]);
+        let scale = nodes[mul].operands[usize::from(nodes[mul].operands[0] == real)];
+        let [sums, scaled] = [real, nodes[mul].outputs[0]].map(|it| self.module.type_of(it));
+        (sums.dtype == DType::F32 && sums == scaled && self.is_ready(scale, head)).then_some([
+            Stage { node: cast, effect: Effect::Dequantise },
+            Stage { node: mul, effect: Effect::Operand("scale", scale) },
+        ])
+    }
+
     /// Whether all that happens to `value` is that its last axis but one and the one before swap.
     pub fn swaps_heads(&self, value: Value) -> bool {
         let rank = self.module.type_of(value).rank() as i64;
@@ -101,9 +123,13 @@ impl<'a> Dataflow<'a> {
         for _ in 0..=MOST_VIEWS {
             let Some(position) = self.producers[value.index()] else { return true };
             let node = &self.module.nodes[position];
+            let changes_nothing = node.is("cast")
+                && self.module.type_of(node.operands[0]) == self.module.type_of(value);
             if position < head {
                 return !matches!(node.kind, Kind::Number(_));
-            } else if !["reshape", "transpose", "broadcast_to"].iter().any(|name| node.is(name)) {
+            } else if !changes_nothing
+                && !["reshape", "transpose", "broadcast_to"].iter().any(|name| node.is(name))
+            {
                 return false;
             }
             value = node.operands[0];
@@ -113,7 +139,7 @@ impl<'a> Dataflow<'a> {
 }
 
 pub(super) fn takes_epilogue(node: &Node) -> bool {
-    ["matmul", "conv2d", "conv"].iter().any(|name| node.is(name))
+    ["matmul", "integer_matmul", "conv2d", "conv"].iter().any(|name| node.is(name))
 }
 
 fn activation(node: &Node) -> Option<Attributes> {

@@ -39,8 +39,8 @@ fn combined(operands: &mut [&Constant]) -> usize {
     operands.chunk_by(|a, b| a.source == b.source).map(shared).fold(0, usize::saturating_add)
 }
 
-/// Splits off the work that need only be done once.
-pub fn fold_constants(module: Module) -> Folded {
+/// What is known of each value that is a constant, and whether each value is to be folded.
+fn analyse(module: &Module) -> (Vec<Option<Constant>>, Vec<bool>) {
     let mut constants: Vec<Option<Constant>> = module.per_value(|| None);
     for input in module.inputs.iter().filter(|input| input.role == Role::Constant) {
         let bytes =
@@ -64,6 +64,20 @@ pub fn fold_constants(module: Module) -> Folded {
                 Some(Constant { budget: budget.min(made.bytes()), source, stored });
         }
     }
+    (constants, foldable)
+}
+
+/// The layout of each value that is stored between runs, if a copy of it would be too.
+pub(super) fn copyable_constants(module: &Module) -> Vec<Option<Layout>> {
+    let layout = |(of, constant): (&crate::Type, Option<Constant>)| {
+        constant.filter(|it| of.bytes() <= it.budget)?.stored
+    };
+    module.types.iter().zip(analyse(module).0).map(layout).collect()
+}
+
+/// Splits off the work that need only be done once.
+pub fn fold_constants(module: Module) -> Folded {
+    let foldable = analyse(&module).1;
     if !foldable.contains(&true) {
         return Folded { once: Module::default(), rest: module };
     }

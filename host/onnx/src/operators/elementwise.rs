@@ -139,7 +139,9 @@ fn clip(c: &Call<'_>) -> Outputs {
     let mut x = ordered(element, c.tensor(0)?)?;
     for (input, name, op) in [(1, "min", "maximum"), (2, "max", "minimum")] {
         if let Some(bound) = c.maybe(input)? {
-            x = op!(op, x, ordered(element, bound.reshape([])?)?);
+            // The compiler knows a weight's value, but not that of a view of it.
+            let bound = if bound.shape().is_empty() { bound } else { bound.reshape([])? };
+            x = op!(op, x, ordered(element, bound)?);
         } else if let Some(bound) = c.maybe_float(name)? {
             x = op!(op, x, bound);
         }

@@ -53,8 +53,9 @@ fn batch_norm(c: &Call<'_>) -> Outputs {
         false => (parameter(3)?, parameter(4)?),
     };
     let factor = map!("a / sqrt(b + c)", parameter(1)?, variance, epsilon(c)?);
-    let mut outputs =
-        c.give(map!("(a - b) * c + d", rows, mean, factor, parameter(2)?).reshape(x.shape())?)?;
+    // In these three steps, the compiler can fold it into a convolution.
+    let y = rows.sub(&mean)?.mul(&factor)?.add(&parameter(2)?)?;
+    let mut outputs = c.give(if rank == 1 { y.reshape(x.shape())? } else { y })?;
     for (input, now) in [(3, mean), (4, variance)].into_iter().filter(|_| trains) {
         let running =
             map!("a * c + b * (1 - c)", parameter(input)?, now, c.float("momentum", 0.9)?);

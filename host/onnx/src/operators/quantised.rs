@@ -1,7 +1,7 @@
 //! Linear quantisation, and products of 8-bit integers.
 
 use registry_core::DType;
-use registry_runtime::Tensor;
+use registry_runtime::{Attrs, Tensor};
 
 use super::convolution::{self, convolved};
 use super::tensors::{along, count, length, part, positions, unsqueezed};
@@ -23,10 +23,10 @@ pub(super) const OPERATORS: &[Operator] = &[
         Ok(vec![c.typed(ElementType::U8, y)?, c.like(scale)?, c.typed(ElementType::U8, zero)?])
     }),
     operator("MatMulInteger", "", |c| {
-        c.give_as(ElementType::I32, product(&rows(c, 0, 2)?, &columns(c, 1, 3)?)?)
+        c.give_as(ElementType::I32, product(rows(c, 0, 2)?, columns(c, 1, 3)?)?)
     }),
     operator("QLinearMatMul", "", |c| {
-        let sums = product(&rows(c, 0, 2)?, &columns(c, 3, 5)?)?;
+        let sums = product(rows(c, 0, 2)?, columns(c, 3, 5)?)?;
         requantised(c, &sums, &per_row(&c.wide(1)?)?.mul(&c.wide(4)?)?)
     }),
     operator("ConvInteger", convolution::ATTRIBUTES, |c| {
@@ -117,12 +117,15 @@ fn per_row(given: &Tensor) -> Result<Tensor> {
     })
 }
 
-pub(super) fn rows(c: &Call<'_>, input: usize, zero: usize) -> Result<Tensor> {
-    centred(&bytes(c, input)?, c.maybe(zero)?.as_ref().map(per_row).transpose()?)
+/// An operand of a product of bytes, and its zero point.
+pub(super) type Coded = (Tensor, Option<Tensor>);
+
+pub(super) fn rows(c: &Call<'_>, input: usize, zero: usize) -> Result<Coded> {
+    Ok((bytes(c, input)?, c.maybe(zero)?.as_ref().map(per_row).transpose()?))
 }
 
-pub(super) fn columns(c: &Call<'_>, input: usize, zero: usize) -> Result<Tensor> {
-    centred(&bytes(c, input)?, c.maybe(zero)?)
+pub(super) fn columns(c: &Call<'_>, input: usize, zero: usize) -> Result<Coded> {
+    Ok((bytes(c, input)?, c.maybe(zero)?))
 }
 
 fn bytes(c: &Call<'_>, input: usize) -> Result<Tensor> {
@@ -143,16 +146,19 @@ fn in_pieces(
     (most..total).step_by(most).try_fold(exact(0)?, |sum, start| Ok(sum.add(&exact(start)?)?))
 }
 
-/// The exact matrix product of centred bytes, as `i32`.
-pub(super) fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let (across, down) = (a.shape().len().saturating_sub(1), b.shape().len().saturating_sub(2));
-    let Some(&terms) = a.shape().get(across).filter(|&terms| Some(terms) == b.shape().get(down))
-    else {
-        return invalid(format!("{:?} and {:?} have no matrix product", a.shape(), b.shape()));
-    };
-    in_pieces(terms, EXACT_TERMS, |start, len| {
-        Ok(part(a, across, start, len)?.matmul(&part(b, down, start, len)?)?)
-    })
+/// The exact matrix product of bytes less their zero points, as `i32`. A vector is taken as NumPy does.
+pub(super) fn product((a, a_zero): Coded, (b, b_zero): Coded) -> Result<Tensor> {
+    let [is_row, is_column] = [&a, &b].map(|operand| operand.shape().len() == 1);
+    let a = if is_row { unsqueezed(&a, 0)? } else { a };
+    let b = if is_column { unsqueezed(&b, 1)? } else { b };
+    let a_zero = a_zero.map_or_else(|| a.device().zeros(a.dtype(), []), Ok)?;
+    let others: Vec<&Tensor> = [&b, &a_zero].into_iter().chain(&b_zero).collect();
+    let sums = a.apply("integer_matmul", &others, &Attrs::new())?;
+    if !is_row && !is_column {
+        return Ok(sums);
+    }
+    let (batch, matrix) = sums.shape().split_at(sums.shape().len() - 2);
+    Ok(sums.reshape([batch, &matrix[usize::from(is_row)..2 - usize::from(is_column)]].concat())?)
 }
 
 /// The exact convolution, as `i32`, of the inputs and zero points at these positions.

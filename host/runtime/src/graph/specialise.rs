@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use registry_core::ext::{CHANNELS_LAST, HOST_SCRATCH, Slot};
+use registry_core::ext::{CHANNELS_LAST, HOST_SCRATCH, PACKED_WEIGHTS, Slot};
 use registry_ir::passes::{self, Folded};
 use registry_ir::{Layout, Module, Role, Sharing, Value};
 use rustc_hash::FxHashMap;
@@ -68,6 +68,10 @@ impl Specialised {
         }
         let Recorded { module, mut constants, variables, .. } = recorded;
         let mut module = passes::rewrite_patterns(passes::simplify(module));
+        module = passes::fold_batch_norms(module);
+        if asks_for(device, PACKED_WEIGHTS) {
+            module = passes::pack_weights(module);
+        }
         if asks_for(device, CHANNELS_LAST) {
             module = passes::keep_channels_last(module);
         }

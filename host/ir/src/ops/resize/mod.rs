@@ -8,7 +8,7 @@ use sampling::{COORDINATES, Filter, ROUNDINGS, Sampling};
 
 use super::indexing::with_axis;
 use super::{Attribute, Call, Op, Signature, Types};
-use crate::program::{Term, Val};
+use crate::program::{Offer, Term, Val};
 use crate::{Result, Type};
 
 pub(super) const OPS: &[Op] = &[Op {
@@ -122,7 +122,15 @@ fn resize(call: &Call<'_>) -> Result<Vec<Val>> {
         if taps.inside.contains(&0) {
             masks.push(table(taps.inside, &shape[1..])?);
         }
-        let picked = call.gather(&x, &call.table(taps.positions)?, axis)?;
+        let positions = call.table(taps.positions)?;
+        if !matches!(sampling.filter, Filter::Nearest(_))
+            && let Some(claimed) =
+                resampled(call, &x, axis, &call.reshape(&positions, &shape)?, &taps.weights)?
+        {
+            x = claimed;
+            continue;
+        }
+        let picked = call.gather(&x, &positions, axis)?;
         if matches!(sampling.filter, Filter::Nearest(_)) {
             x = picked;
             continue;
@@ -141,6 +149,25 @@ fn resize(call: &Call<'_>) -> Result<Vec<Val>> {
             call.store(x.dtype, x.shape(), call.raw(&mask).ne(0.0).select(call.raw(&x), outside))?;
     }
     Ok(vec![call.cast(&x, dtype)?])
+}
+
+/// `x` with one axis interpolated, if the backend claims that as `resample`.
+fn resampled(
+    call: &Call<'_>,
+    x: &Val,
+    axis: usize,
+    positions: &Val,
+    weights: &[f64],
+) -> Result<Option<Val>> {
+    if x.dtype != DType::F32 {
+        return Ok(None);
+    }
+    let weights = call.table(weights.iter().map(|&weight| (weight as f32).to_bits()).collect())?;
+    let (rows, to) = (call.around(x, axis)?, &positions.shape()[1..]);
+    let outputs = vec![Type::new(x.dtype, &with_axis(rows.shape(), 1, to))];
+    let inputs = vec![rows, positions.clone(), call.reshape(&weights, positions.shape())?];
+    let claimed = call.offer("resample", Offer { inputs, attrs: Vec::new(), outputs })?;
+    claimed.map(|claimed| call.reshape(&claimed[0], &with_axis(x.shape(), axis, to))).transpose()
 }
 
 /// `numbers` in `dtype`. A table holds 32-bit words, so an `f64` is the sum of three `f32`.

@@ -6,7 +6,8 @@ use registry_core::{Attr, DType};
 use smallvec::{SmallVec, smallvec};
 
 use super::epilogue::{Dataflow, Effect, Stage, takes_epilogue};
-use crate::ops::{Call, Numbers, Signature};
+use super::widening::{Widened, mixable_operands};
+use crate::ops::{Call, Numbers, Signature, declined_packed};
 use crate::program::{Builder, Offer, Origins, Program, Val};
 use crate::{
     Backend, Kernel, Kind, Layout, Module, Node, Number, Op, Result, Schedule, Sharing, Type, Value,
@@ -182,29 +183,19 @@ impl<'a> Lowering<'a> {
         let node = &self.module.nodes[position];
         // A backend's kernel takes one dtype, so an op with a widened number is never offered.
         let mut pairs = call.operands.iter().zip(call.signature.operands);
-        if pairs.all(|(val, given)| val.dtype == given.dtype)
-            && let Some((name, offer)) = call.normal_form()?
-        {
-            if takes_epilogue(node) && self.module.nodes.len() > 1 {
-                let stages = self.dataflow().epilogue(position);
-                for count in (1..=stages.len()).rev() {
-                    if self.offer_epilogue(node, name, offer.clone(), &stages[..count])? {
-                        return Ok(());
-                    }
+        if pairs.all(|(val, given)| val.dtype == given.dtype) {
+            if let Some(operands) = &self.unwidened(node, call.operands) {
+                let mixed = Call { operands, inputs: &operands[..call.inputs.len()], ..*call };
+                if self.claim(position, &mixed, true)? {
+                    return Ok(());
                 }
             }
-            if node.is("attention")
-                && self.module.nodes.len() > 1
-                && self.dataflow().swaps_heads(node.outputs[0])
-                && let Some(output) = with_heads_last(call, offer.clone())?
-            {
-                self.define(node, vec![output]);
+            if self.claim(position, call, false)? {
                 return Ok(());
             }
-            if let Some(outputs) = call.offer(name, offer)? {
-                self.define_claimed(node, outputs);
-                return Ok(());
-            }
+        }
+        if node.attr("packed").is_some() {
+            return Err(declined_packed(node.name()));
         }
         let outputs = call.decompose()?;
         debug_assert!(
@@ -215,6 +206,56 @@ impl<'a> Lowering<'a> {
         );
         self.define(node, outputs);
         Ok(())
+    }
+
+    /// A product's operands with the half types in place of their casts to `f32`, if it has any.
+    fn unwidened(&self, node: &Node, operands: &[Val]) -> Option<SmallVec<[Val; 4]>> {
+        let count = if self.module.nodes.len() > 1 { mixable_operands(node) } else { 0 };
+        let half = |&value: &Value| {
+            let Widened { source, views, .. } =
+                Widened::find(self.module, &self.dataflow().producers, value)?;
+            let Lowered::Tensor(val) = self.values.borrow()[source.index()].clone() else {
+                return None;
+            };
+            views
+                .iter()
+                .try_fold(val, |val, view| Some(val.with(self.module.view(view, &val.layout)?)))
+        };
+        let mut found: Option<SmallVec<_>> = None;
+        for (at, half) in node.operands[..count].iter().map(half).enumerate() {
+            half.into_iter()
+                .for_each(|half| found.get_or_insert_with(|| operands.into())[at] = half);
+        }
+        found
+    }
+
+    /// Offers a node in each of its forms, and says whether the backend has claimed one.
+    fn claim(&self, position: usize, call: &Call<'_>, is_mixed: bool) -> Result<bool> {
+        let node = &self.module.nodes[position];
+        let Some((name, mut offer)) = call.normal_form()? else { return Ok(false) };
+        if is_mixed {
+            offer.attrs.push(("mixed", Attr::Bool(true)));
+            offer.outputs[0].dtype = DType::F32;
+        }
+        offer.attrs.extend(node.attr("packed").map(|packed| ("packed", packed.clone())));
+        if takes_epilogue(node) && self.module.nodes.len() > 1 {
+            let stages = self.dataflow().epilogue(position);
+            for count in (1..=stages.len()).rev() {
+                let is_whole = !matches!(stages[count - 1].effect, Effect::Dequantise);
+                if is_whole && self.offer_epilogue(node, name, offer.clone(), &stages[..count])? {
+                    return Ok(true);
+                }
+            }
+        }
+        if node.is("attention")
+            && self.module.nodes.len() > 1
+            && self.dataflow().swaps_heads(node.outputs[0])
+            && let Some(output) = with_heads_last(call, offer.clone())?
+        {
+            self.define(node, vec![output]);
+            return Ok(true);
+        }
+        Ok(call.offer(name, offer)?.map(|outputs| self.define_claimed(node, outputs)).is_some())
     }
 
     /// Offers `head` with `stages` after it, and says whether the backend has claimed them.
@@ -245,6 +286,7 @@ impl<'a> Lowering<'a> {
                     has_residual = name == "residual";
                 }
                 Effect::Activation(ref attrs) => offer.attrs.extend_from_slice(attrs),
+                Effect::Dequantise => offer.outputs[0].dtype = DType::F32,
                 Effect::Cast => {
                     let to = self.module.type_of(node.outputs[0]).dtype;
                     offer.attrs.push(("to", Attr::Text(to.name().to_owned())));

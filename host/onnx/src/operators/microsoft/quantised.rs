@@ -17,13 +17,17 @@ pub(in crate::operators) const OPERATORS: &[Operator] = &[
     operator("com.microsoft.QuantizeLinear", "axis", quantize),
     operator("com.microsoft.DequantizeLinear", "axis", dequantize),
     operator("com.microsoft.MatMulIntegerToFloat", "", |c| {
-        let sums = product(&rows(c, 0, 4)?, &columns(c, 1, 5)?)?.cast(DType::F32)?;
-        c.give_as(c.element(2)?, plus(c, sums.mul(&c.wide(2)?.mul(&c.wide(3)?)?)?, 6)?)
+        // A scale that is made before the product can be its epilogue.
+        let scale = c.wide(2)?.mul(&c.wide(3)?)?;
+        let sums = product(rows(c, 0, 4)?, columns(c, 1, 5)?)?.cast(DType::F32)?;
+        c.give_as(c.element(2)?, plus(c, sums.mul(&scale)?, 6)?)
     }),
     operator("com.microsoft.DynamicQuantizeMatMul", "", |c| {
         let [codes, scale, zero] = dynamic(&c.tensor(0)?)?;
-        let sums = product(&codes.sub(&zero)?, &columns(c, 1, 3)?)?.cast(DType::F32)?;
-        c.give(plus(c, sums.mul(&scale.mul(&c.wide(2)?)?)?, 4)?)
+        let (codes, scale) =
+            ((codes.cast(DType::U8)?, Some(zero.cast(DType::U8)?)), scale.mul(&c.wide(2)?)?);
+        let sums = product(codes, columns(c, 1, 3)?)?.cast(DType::F32)?;
+        c.give(plus(c, sums.mul(&scale)?, 4)?)
     }),
     operator("com.microsoft.QGemm", "alpha transA transB", gemm),
     operator("com.microsoft.QLinearAdd", "", |c| coded(c, real(c, 0)?.add(&real(c, 3)?)?, 6)),
@@ -65,9 +69,9 @@ fn gemm(c: &Call<'_>) -> Outputs {
         } else {
             c.tensor(input)?
         };
-        centred(&x, c.maybe(input + 2)?)
+        Result::<_>::Ok((x, c.maybe(input + 2)?))
     };
-    let sums = plus(c, product(&operand(0, "transA")?, &operand(3, "transB")?)?, 6)?;
+    let sums = plus(c, product(operand(0, "transA")?, operand(3, "transB")?)?, 6)?;
     let y = sums
         .cast(DType::F32)?
         .mul(&scaled(c.wide(1)?.mul(&c.wide(4)?)?, c.float("alpha", 1.0)?)?)?;
