@@ -114,13 +114,13 @@ fn explain_shows_the_rewritten_ops_and_how_they_are_fused() -> Result<()> {
     let x = device.upload(&[-1.0f32, 1.0, 0.0], [1, 3])?;
     let explanation = graph.explain(&[&x], &[])?;
     let steps: Vec<_> = explanation.steps.iter().map(|it| (it.ops.join(" "), it.native)).collect();
-    assert_eq!(steps, [("matmul".into(), true), ("gelu sum".into(), false)]);
+    assert_eq!(steps, [("matmul gelu".into(), true), ("sum".into(), false)]);
     assert_eq!(
         (explanation.constant_bytes, explanation.scratch_bytes, explanation.result_bytes),
         (24, 8, 4)
     );
     assert!(
-        explanation.to_string().contains("cpu:0   reduce           f32[]      gelu + sum"),
+        explanation.to_string().contains("cpu:0   reduce           f32[]      sum"),
         "{explanation}"
     );
     // gelu(1) + gelu(-1), from a table of the normal distribution.
@@ -132,7 +132,7 @@ fn explain_shows_the_rewritten_ops_and_how_they_are_fused() -> Result<()> {
 fn a_profile_times_each_step_and_leaves_the_state_alone() -> Result<()> {
     let device = cpu();
     let graph = Graph::with_state(|x, total| {
-        total[0] = total[0].add(&x[0].matmul(&x[0])?)?;
+        total[0] = total[0].sub(&x[0].matmul(&x[0])?)?;
         Ok(Vec::new())
     });
     let (x, total) =
@@ -143,7 +143,7 @@ fn a_profile_times_each_step_and_leaves_the_state_alone() -> Result<()> {
     let events = trace["traceEvents"].as_array().unwrap();
     assert_eq!(
         events.iter().map(|it| it["name"].as_str().unwrap()).collect::<Vec<_>>(),
-        ["matmul", "add"]
+        ["matmul", "sub"]
     );
     assert!(events.iter().all(|event| event["ph"] == "X"));
     assert!((events[1]["ts"].as_f64().unwrap() - events[0]["dur"].as_f64().unwrap()).abs() < 1e-6);

@@ -5,19 +5,21 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pulp::Arch;
 use registry_core::ext::{DeviceMetrics, Extensions, Metrics, Pooled};
 use registry_core::{DType, Device, DeviceError, Dispatch, Faults, OpSpec, Prepared};
 
+use crate::kernels::FloatKernels;
+use crate::loops::{self, Patch};
 use crate::memory::{Address, Buffer, Pool};
 use crate::ops::Kernel;
+use crate::simd::InstructionSet;
 use crate::system::{System, Ticks};
 use crate::workers::Workers;
 
 /// The host's processors. Each call finishes its work before it returns, so calls from different
 /// threads run side by side: the host never lets one write a buffer that another uses.
 pub struct CpuDevice {
-    pub(crate) arch: Arch,
+    pub(crate) instructions: InstructionSet,
     pub(crate) workers: Workers,
     pub(crate) pool: Arc<Pool>,
     faults: AtomicU32,
@@ -27,15 +29,44 @@ pub struct CpuDevice {
 }
 
 impl CpuDevice {
-    pub(crate) fn new(system: System, threads: usize, memory_limit: Option<u64>) -> Self {
+    pub(crate) fn new(
+        system: System,
+        instructions: InstructionSet,
+        threads: usize,
+        memory_limit: Option<u64>,
+    ) -> Self {
         Self {
-            arch: Arch::new(),
+            instructions,
             workers: Workers::new(threads),
             pool: Pool::new(system.clone(), memory_limit),
             faults: AtomicU32::new(0),
             kernels_compiled: AtomicU64::new(0),
             system,
             last_ticks: Mutex::new(None),
+        }
+    }
+
+    /// The kernels that compute in `f64` if that is `dtype`, and otherwise those for `f32`.
+    pub(crate) fn floats(&self, dtype: DType) -> &'static dyn FloatKernels {
+        if dtype == DType::F64 { self.instructions.f64 } else { self.instructions.f32 }
+    }
+
+    /// Copies elements of `size` bytes between layouts, in vectors where it can.
+    ///
+    /// # Safety
+    ///
+    /// Both patches hold `shape` elements, and they don't overlap.
+    #[inline]
+    pub(crate) unsafe fn copy_patch(&self, size: usize, from: Patch, to: Patch, shape: [usize; 2]) {
+        let has_vectors =
+            from.column_step == 4 || from.column_step == 0 || (from.row_step == 4 && shape[0] >= 3);
+        // SAFETY: the caller's promise. Staging `f32` only moves bits.
+        unsafe {
+            if size == 4 && to.column_step == 4 && shape[1] >= 3 && has_vectors {
+                self.instructions.f32.stage(DType::F32, from, to, shape);
+            } else {
+                loops::copy(size, from, to, shape);
+            }
         }
     }
 
@@ -87,7 +118,9 @@ impl Device for CpuDevice {
     fn prepare(&self, op: &OpSpec) -> Result<Prepared<Kernel>, DeviceError> {
         let kernel = Kernel::new(op)?;
         self.kernels_compiled.fetch_add(1, Ordering::Relaxed);
-        Ok(Prepared::new(kernel).any_layout())
+        let takes_any_layout = kernel.takes_any_layout();
+        let prepared = Prepared::new(kernel);
+        Ok(if takes_any_layout { prepared.any_layout() } else { prepared })
     }
 
     fn submit(&self, dispatches: &[Dispatch<'_, Self>]) -> Result<(), DeviceError> {

@@ -1,8 +1,7 @@
 //! Finds and opens the host's processors.
 
 use parking_lot::Mutex;
-use pulp::Arch;
-use registry_core::ext::{FactoryExtensions, FactoryMetrics, Metrics};
+use registry_core::ext::{self, FactoryExtensions, FactoryMetrics, Metrics};
 use registry_core::{
     BackendEntry, BackendFactory, BackendInfo, Cause, DType, DeviceError, DeviceType, Driver,
     HostServices, Identity, MemKind, OpenRequest, Reason, Source, caps,
@@ -10,6 +9,7 @@ use registry_core::{
 use registry_support::system::System as Machine;
 
 use crate::device::CpuDevice;
+use crate::simd::InstructionSet;
 use crate::system::{System, Ticks};
 
 const MAX_THREADS: usize = 4096;
@@ -18,7 +18,16 @@ const MAX_THREADS: usize = 4096;
 #[derive(Debug)]
 pub struct CpuFactory {
     system: System,
+    instructions: InstructionSet,
     last_ticks: Mutex<Option<Ticks>>,
+}
+
+impl CpuFactory {
+    /// The same backend, with devices that use `instructions` in place of the best that there are.
+    #[must_use]
+    pub fn with_instructions(self, instructions: InstructionSet) -> Self {
+        Self { instructions, ..self }
+    }
 }
 
 impl BackendFactory for CpuFactory {
@@ -28,7 +37,9 @@ impl BackendFactory for CpuFactory {
         .description("The host's processors, with threads and SIMD");
 
     fn new(host: &HostServices) -> Result<Self, Reason> {
-        Ok(Self { system: System::new(&Machine::of(&host.config)), last_ticks: Mutex::new(None) })
+        let (system, instructions) =
+            (System::new(&Machine::of(&host.config)), InstructionSet::chosen().clone()?);
+        Ok(Self { system, instructions, last_ticks: Mutex::new(None) })
     }
 
     fn discover(&self, _: &Driver) -> Result<Vec<BackendEntry>, Reason> {
@@ -41,11 +52,14 @@ impl BackendFactory for CpuFactory {
         entry.mem_total = memory.total;
         entry.mem_free = memory.free;
         entry.mem_kind = Some(MemKind::Unified);
-        entry.compute_class = Some(simd_level().into());
+        entry.compute_class = Some(self.instructions.class().into());
         entry.caps = vec![caps::NATIVE.into()];
         entry.dtypes = DType::STORED.to_vec();
         entry.source = Some(Source::new("built-in", ""));
+        entry.limits.insert(ext::CHANNELS_LAST.into(), true.into());
+        entry.limits.insert(ext::PACKED_WEIGHTS.into(), true.into());
         entry.details.insert("architecture".into(), std::env::consts::ARCH.into());
+        entry.details.insert("instructions".into(), self.instructions.name().into());
         entry.details.insert("threads".into(), available_threads().into());
         entry.details.insert("cgroup_memory_limit".into(), memory.cgroup_limit.into());
         Ok(vec![entry])
@@ -60,7 +74,12 @@ impl BackendFactory for CpuFactory {
                 .remedy("Ask for a count in that range, or for none to use every processor."));
         }
         // The allocator must know the real machine, whichever one the entry describes.
-        Ok(CpuDevice::new(System::new(&Machine::default()), threads, request.memory_limit))
+        Ok(CpuDevice::new(
+            System::new(&Machine::default()),
+            self.instructions,
+            threads,
+            request.memory_limit,
+        ))
     }
 
     fn extensions(&self) -> FactoryExtensions<Self> {
@@ -77,16 +96,4 @@ impl FactoryMetrics for CpuFactory {
 /// Counts the affinity mask and the cgroup's quota.
 fn available_threads() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-fn simd_level() -> &'static str {
-    match Arch::new() {
-        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        Arch::V4(_) => "avx512",
-        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        Arch::V3(_) => "avx2",
-        #[cfg(target_arch = "aarch64")]
-        Arch::Neon(_) => "neon",
-        _ => "baseline",
-    }
 }

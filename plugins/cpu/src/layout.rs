@@ -1,8 +1,11 @@
 //! Where operands' elements lie, and how several operands are walked together.
 
+use std::ops::Range;
+
 use registry_core::{DType, DeviceError, Operand};
 use smallvec::SmallVec;
 
+use crate::loops::Patch;
 use crate::memory::{Address, Buffer};
 
 /// A strided operand. Strides count elements.
@@ -44,6 +47,78 @@ impl<'a> View<'a> {
     /// The bytes from one element to the next along `axis`.
     pub fn step(&self, axis: usize) -> isize {
         if self.shape[axis] == 1 { 0 } else { self.strides[axis] * self.dtype.size() as isize }
+    }
+
+    /// The same for several axes that are taken as one, if that step is always the same.
+    pub fn merged_step(&self, axes: Range<usize>) -> Option<isize> {
+        let mut long = axes.rev().filter(|&axis| self.shape[axis] > 1);
+        let Some(innermost) = long.next() else { return Some(0) };
+        let span = |axis: usize| self.step(axis).wrapping_mul(self.shape[axis] as isize);
+        let continues = |inner, outer| (self.step(outer) == span(inner)).then_some(outer);
+        long.try_fold(innermost, continues).map(|_| self.step(innermost))
+    }
+
+    /// The address of the element whose coordinates begin with these, and are then zero.
+    pub fn corner(&self, place: impl IntoIterator<Item = usize>) -> Address {
+        let offsets = place.into_iter().enumerate().map(|(axis, at)| at as isize * self.step(axis));
+        self.start.offset(offsets.sum())
+    }
+
+    /// The last two axes, at the start of a box of the first ones.
+    pub fn matrix(&self, batch: &[Range<usize>]) -> Patch {
+        let (start, rank) = (self.corner(batch.iter().map(|range| range.start)), self.shape.len());
+        Patch { start, row_step: self.step(rank - 2), column_step: self.step(rank - 1) }
+    }
+
+    pub fn to_owned(self) -> OwnedView {
+        let (shape, strides) =
+            (SmallVec::from_slice(self.shape), SmallVec::from_slice(self.strides));
+        OwnedView { start: self.start, dtype: self.dtype, shape, strides }
+    }
+
+    /// The view whose axis `i` is axis `order[i]` of this, or a new axis of one element.
+    pub fn arranged(&self, order: &[Option<usize>]) -> OwnedView {
+        OwnedView {
+            start: self.start,
+            dtype: self.dtype,
+            shape: order.iter().map(|axis| axis.map_or(1, |axis| self.shape[axis])).collect(),
+            strides: order.iter().map(|axis| axis.map_or(0, |axis| self.strides[axis])).collect(),
+        }
+    }
+
+    /// A box of it.
+    pub fn part(&self, ranges: &[Range<usize>]) -> OwnedView {
+        let start = self.corner(ranges.iter().map(|range| range.start));
+        OwnedView { start, shape: ranges.iter().map(Range::len).collect(), ..(*self).to_owned() }
+    }
+}
+
+/// A [`View`] that holds its own shape and strides.
+#[derive(Clone)]
+pub struct OwnedView {
+    pub start: Address,
+    pub dtype: DType,
+    pub shape: SmallVec<[usize; 6]>,
+    pub strides: SmallVec<[isize; 6]>,
+}
+
+impl OwnedView {
+    pub fn contiguous(start: Address, dtype: DType, shape: &[usize]) -> Self {
+        let (mut strides, mut count) = (SmallVec::from_elem(0, shape.len()), 1);
+        for (stride, &len) in strides.iter_mut().zip(shape).rev() {
+            (*stride, count) = (count, count * len as isize);
+        }
+        Self { start, dtype, shape: SmallVec::from_slice(shape), strides }
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View { start: self.start, dtype: self.dtype, shape: &self.shape, strides: &self.strides }
+    }
+
+    /// Keeps `len` elements of an axis, `step` apart from `first`.
+    pub fn select(&mut self, axis: usize, first: usize, step: isize, len: usize) {
+        self.start = self.start.offset(first as isize * self.view().step(axis));
+        (self.shape[axis], self.strides[axis]) = (len, self.strides[axis] * step);
     }
 }
 

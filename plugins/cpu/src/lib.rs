@@ -5,12 +5,16 @@
 
 mod device;
 mod factory;
+mod gemm;
+mod kernels;
 mod layout;
 mod loops;
 mod memory;
 mod ops;
 mod program;
+mod simd;
 mod system;
 mod workers;
 
 pub use factory::CpuFactory;
+pub use simd::InstructionSet;

@@ -34,7 +34,9 @@ fn direct(from: DType, to: DType) -> Option<Loop> {
         (BF16, F32) => each!(|x: u16| -> f32 { f32::from_bits(u32::from(x) << 16) }),
         (F32, BF16) => each!(|x: f32| -> u16 { to_bf16(x) }),
         (Bool, U8) => direct(U8, Bool)?,
-        (F32, _) => from!(f32 => to; F64: f64, I32: i32, I64: i64, U32: u32, U8: u8),
+        (F32, I32) => each!(|x: f32| -> i32 { to_i32(x) }),
+        (F32, U8) => each!(|x: f32| -> u8 { to_i32(x).clamp(0, 255) as u8 }),
+        (F32, _) => from!(f32 => to; F64: f64, I64: i64, U32: u32),
         (F64, _) => from!(f64 => to; F32: f32, I32: i32, I64: i64, U32: u32, U8: u8),
         (I32, _) => from!(i32 => to; F32: f32, F64: f64, I64: i64, U32: u32, U8: u8),
         (I64, _) => from!(i64 => to; F32: f32, F64: f64, I32: i32, U32: u32, U8: u8),
@@ -44,13 +46,24 @@ fn direct(from: DType, to: DType) -> Option<Loop> {
     })
 }
 
+/// What `as` gives, which the compiler doesn't vectorise.
+#[inline(always)]
+fn to_i32(value: f32) -> i32 {
+    const LIMIT: f32 = -(i32::MIN as f32);
+    let fitting = if value.abs() < LIMIT { value } else { 0.0 };
+    // SAFETY: it is not NaN, and is within the range.
+    let whole = unsafe { fitting.to_int_unchecked() };
+    let raised = if value >= LIMIT { i32::MAX } else { whole };
+    if value <= -LIMIT { i32::MIN } else { raised }
+}
+
 // The `half` crate's conversions branch, which stops a loop from being vectorised.
 
 /// The difference between the exponent biases of `f32` and `f16`, in an `f32`'s exponent field.
 const REBIAS: u32 = (127 - 15) << 23;
 
 #[inline(always)]
-fn from_f16(half: u16) -> f32 {
+pub fn from_f16(half: u16) -> f32 {
     let (sign, size) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7fff));
     let subnormal = (size as i32 as f32 / (1 << 24) as f32).to_bits();
     let normal = (size << 13) + if size >= 0x7c00 { 2 * REBIAS } else { REBIAS };

@@ -5,6 +5,7 @@ use registry_core::{DType, Reducer};
 
 use super::{Number, vectorised};
 use crate::memory::Address;
+use crate::simd::prefetch;
 
 /// Enough independent totals to hide the latency of an add in the widest registers.
 const MANY_LANES: usize = 64;
@@ -74,13 +75,7 @@ fn combine<T: Number, const REDUCER: u8>(a: T, b: T) -> T {
 fn prefetch_beyond<T>(values: &[T]) {
     const AHEAD: usize = 4096;
     for line in 0..size_of_val(values) / 64 {
-        let address = values.as_ptr().cast::<i8>().wrapping_add(AHEAD + 64 * line);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults, and every x86-64 has the instruction.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address)
-        };
-        let _ = address;
+        prefetch(Address::of(values.as_ptr()).add(AHEAD + 64 * line));
     }
 }
 

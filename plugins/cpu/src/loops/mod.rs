@@ -29,18 +29,18 @@ mod cast;
 mod copy;
 mod fold;
 mod math;
-pub mod matvec;
 mod number;
 pub mod rows;
 
 pub use arithmetic::{binary, fma, select, unary};
-pub use cast::cast;
+pub use cast::{cast, from_f16};
 pub use copy::{Patch, copy, count_up};
 pub use fold::Fold;
 pub use number::Number;
 use pulp::Arch;
 
 use crate::memory::Address;
+use crate::simd::InstructionSet;
 
 /// An elementwise function of one to three arrays.
 #[derive(Clone, Copy)]
@@ -66,7 +66,7 @@ impl Loop {
 
 /// Without the instruction, `mul_add` is a slow call, and [`math`] is no gain.
 fn has_fma() -> bool {
-    !matches!(Arch::new(), Arch::Scalar)
+    InstructionSet::chosen().as_ref().is_ok_and(|set| !matches!(set.arch, Arch::Scalar))
 }
 
 /// Runs an `#[inline(always)]` closure with the best instructions of `arch`.
@@ -74,6 +74,6 @@ fn has_fma() -> bool {
 /// The bound makes the closure `FnOnce`. One inferred to be `FnMut` is called through a shim that
 /// isn't always inlined, and its body is then compiled with no SIMD and no FMA.
 #[inline(always)]
-fn vectorised<R>(arch: Arch, work: impl FnOnce() -> R) -> R {
+pub fn vectorised<R>(arch: Arch, work: impl FnOnce() -> R) -> R {
     arch.dispatch(work)
 }

@@ -38,12 +38,21 @@ impl Block {
 
     fn mapped(capacity: usize, workers: &Workers) -> Option<Self> {
         let mut mapping = MmapMut::map_anon(capacity.checked_add(HUGE_PAGE)?).ok()?;
-        #[cfg(target_os = "linux")]
-        if let Err(error) = mapping.advise(memmap2::Advice::HugePage) {
-            log::trace!("no huge pages: {error}");
-        }
         let base = mapping.as_mut_ptr();
-        let start = Address(base).add(base.addr().next_multiple_of(HUGE_PAGE) - base.addr());
+        let skipped = base.addr().next_multiple_of(HUGE_PAGE) - base.addr();
+        let start = Address(base).add(skipped);
+        #[cfg(target_os = "linux")]
+        {
+            use memmap2::Advice::{HugePage, NoHugePage};
+            // A huge page for the rest would nearly double a block that is just over one.
+            let (whole, rest) = (capacity / HUGE_PAGE * HUGE_PAGE, capacity % HUGE_PAGE);
+            let advised = mapping.advise_range(HugePage, skipped, whole);
+            let advised =
+                advised.and_then(|()| mapping.advise_range(NoHugePage, skipped + whole, rest));
+            if let Err(error) = advised {
+                log::trace!("no huge pages: {error}");
+            }
+        }
         // The system counts a page as used only once it is touched. Touching them all here keeps
         // its figure of free memory true for the next allocation.
         workers.split(capacity.div_ceil(HUGE_PAGE), HUGE_PAGE, &|huge_pages| {

@@ -1,14 +1,15 @@
 //! A little working memory that each thread keeps between ops.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 
 use super::{ALIGNMENT, Address};
 
-/// A thread keeps no more than this.
-const KEPT_BYTES: usize = 1 << 20;
+/// A thread keeps no block that is larger than this.
+const KEPT_BYTES: usize = 2 << 20;
 
 thread_local! {
-    static KEPT: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    /// A stack, since an op holds up to four blocks at once.
+    static KEPT: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Aligned, initialised bytes of no particular value.
@@ -19,7 +20,8 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new(bytes: usize) -> Self {
-        let mut storage = KEPT.try_with(Cell::take).unwrap_or_default();
+        let mut storage =
+            KEPT.try_with(|kept| kept.borrow_mut().pop()).ok().flatten().unwrap_or_default();
         if storage.len() < bytes + ALIGNMENT {
             storage = vec![0; bytes + ALIGNMENT];
         }
@@ -37,7 +39,7 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         if self.storage.len() <= KEPT_BYTES {
             // A thread that is ending has nowhere to keep it.
-            let _ = KEPT.try_with(|kept| kept.set(std::mem::take(&mut self.storage)));
+            let _ = KEPT.try_with(|kept| kept.borrow_mut().push(std::mem::take(&mut self.storage)));
         }
     }
 }

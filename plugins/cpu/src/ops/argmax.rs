@@ -162,7 +162,13 @@ impl Search<'_> {
             // SAFETY: the tile is within the input, and has a peak for each row.
             let (values, peaks) = unsafe {
                 let values = machine.evaluate(&tile, None);
-                (self.argmax.max.rows)(self.device.arch, machine.spare(), values, tile.shape, true);
+                (self.argmax.max.rows)(
+                    self.device.instructions.arch,
+                    machine.spare(),
+                    values,
+                    tile.shape,
+                    true,
+                );
                 (values.slice::<T>(rows * len), machine.spare().slice::<T>(rows))
             };
             for (at, (row, &peak)) in values.chunks_exact(len).zip(peaks).enumerate() {

@@ -92,6 +92,29 @@ impl Indexed {
         let lines = Axes::new(2, (0..self.axis).map(axis).chain(inner.list));
         // One thread takes all the indices of an update, so that equal ones apply in order.
         let (count, extent) = (indices.count(), indexed.shape[self.axis]);
+        // Single elements from many lines are picked by offsets that are worked out once.
+        if self.gathers && runs.axis.len == 1 && lines.count() > 1 {
+            // SAFETY: these positions are in the view of indices.
+            let all = unsafe { resolve(indices, 0..count, extent) };
+            let offsets = all.map(|index| Some(index? * indexed.step(self.axis)));
+            if let Some(offsets) = offsets.collect::<Option<Vec<_>>>() {
+                let pick: unsafe fn(Address, &[isize], Address) = by_size!(pick, output.dtype);
+                return device.workers.split(lines.count(), 4 * count, &|numbers| {
+                    for number in numbers {
+                        let mut line = [0; 2];
+                        lines.locate(number, &mut line);
+                        // SAFETY: each index is in range, and no other job writes this line.
+                        unsafe {
+                            pick(
+                                indexed.start.offset(line[0]),
+                                &offsets,
+                                listed.start.offset(line[1]),
+                            )
+                        };
+                    }
+                });
+            }
+        }
         let crowded = self.apply_corrected.and_then(|apply| {
             // SAFETY: these positions are in the view of indices.
             let all = unsafe { resolve(indices, 0..count, extent) }.flatten();
@@ -203,6 +226,18 @@ impl Run {
         // With constant steps the loop is vectorised.
         let packed = [size_of::<T>() as isize; 2];
         if self.steps == packed { walk(packed) } else { walk(self.steps) }
+    }
+}
+
+/// # Safety
+///
+/// A value of `T` lies at each offset from `data`, and `out` has room for them all.
+unsafe fn pick<T: Copy>(data: Address, offsets: &[isize], out: Address) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        for (out, &offset) in out.slice_mut::<T>(offsets.len()).iter_mut().zip(offsets) {
+            *out = *data.offset(offset).ptr();
+        }
     }
 }
 

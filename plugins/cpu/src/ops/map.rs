@@ -1,10 +1,13 @@
 //! The `map` primitive, onto an output of any strides.
 
 use std::cmp::Reverse;
+use std::ops::Range;
+
+use smallvec::SmallVec;
 
 use crate::device::CpuDevice;
 use crate::layout::{Axes, Offsets, Runs, View};
-use crate::loops::{self, Patch};
+use crate::loops::Patch;
 use crate::program::{Machine, Program, Tile};
 
 /// The columns of a tile that is read across them: whole cache lines both ways.
@@ -46,14 +49,51 @@ pub unsafe fn run(
     scalars: &[u64],
     output: View<'_>,
 ) {
+    let split = |count, cost, work: Work<'_>| device.workers.split(count, cost, work);
+    // SAFETY: the caller's promise.
+    unsafe { run_by(&split, device, program, inputs, scalars, output) }
+}
+
+/// A map with no scalars, on the caller's thread alone.
+///
+/// # Safety
+///
+/// As for [`run`].
+pub unsafe fn run_here(
+    device: &CpuDevice,
+    program: &Program,
+    inputs: &[View<'_>],
+    output: View<'_>,
+) {
+    // SAFETY: the caller's promise.
+    unsafe { run_by(&|count, _, work| work(0..count), device, program, inputs, &[], output) }
+}
+
+/// Computes some tiles.
+type Work<'a> = &'a (dyn Fn(Range<usize>) + Sync);
+
+/// # Safety
+///
+/// As for [`run`]. `split` gets the number of tiles and the cost of each, and has each computed once.
+unsafe fn run_by(
+    split: &dyn Fn(usize, usize, Work<'_>),
+    device: &CpuDevice,
+    program: &Program,
+    inputs: &[View<'_>],
+    scalars: &[u64],
+    output: View<'_>,
+) {
     let (size, last) = (output.dtype.size(), program.sources());
     let axis = |at| program.axis(inputs, at, output.shape[at], output.step(at));
-    let axes = Axes::new(last + 1, (0..output.shape.len()).map(axis));
+    // Tiles follow the output's order in memory, which an epilogue's axes may not be in.
+    let mut order: SmallVec<[usize; 6]> = (0..output.shape.len()).collect();
+    order.sort_by_key(|&at| Reverse(output.strides[at].unsigned_abs()));
+    let axes = Axes::new(last + 1, order.into_iter().map(axis));
     let Tiling { outer, rows, columns } = &Tiling::new(program, axes);
     let in_place = inputs.iter().any(|input| input.start == output.start);
     let tile_len = rows.run_len * columns.run_len;
     let count = outer.count() * rows.count * columns.count;
-    device.workers.split(count, tile_len * program.cost, &|numbers| {
+    split(count, tile_len * program.cost, &|numbers| {
         let mut machine = Machine::new(device, program, inputs, scalars, tile_len, 0);
         let mut offsets = Offsets::from_elem(0, last + 1);
         let offsets = offsets.as_mut_slice();
@@ -69,7 +109,12 @@ pub unsafe fn run(
             unsafe {
                 let results = machine.evaluate(&tile, direct.then_some(target.start));
                 if results != target.start {
-                    loops::copy(size, Patch::packed(results, size, width), target, tile.shape);
+                    device.copy_patch(
+                        size,
+                        Patch::packed(results, size, width),
+                        target,
+                        tile.shape,
+                    );
                 }
             }
         }

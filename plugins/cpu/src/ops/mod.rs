@@ -4,32 +4,47 @@
 //! shapes and aliasing that the contract gives that op.
 
 mod argmax;
+mod attention;
 mod compensation;
+mod concat;
+mod eigh;
+mod epilogue;
 mod indexed;
+mod integer_matmul;
 mod map;
 mod matmul;
 mod normalize;
+mod pack;
 mod reduce;
 mod region;
+mod resample;
 mod temporary;
+mod window;
 
-use registry_core::{DType, DeviceError, Dispatch, OpSpec, Place, Primitive};
+use registry_core::{Attr, DType, DeviceError, Dispatch, OpSpec, Place, Primitive};
 use smallvec::SmallVec;
 
 use crate::device::CpuDevice;
 use crate::layout::View;
 use crate::program::Program;
 use argmax::Argmax;
+use attention::Attention;
+use concat::Concat;
+use eigh::Eigh;
 use indexed::Indexed;
+use integer_matmul::IntegerMatmul;
 use matmul::Matmul;
 use normalize::Normalize;
+use pack::Pack;
 use reduce::Reduce;
 use region::Region;
+use resample::Resample;
+use window::{Conv, ConvTranspose, Pooling};
 
 /// An op that is ready to run on operands of its dtypes and ranks, in any layout.
 pub struct Kernel {
     op: Op,
-    /// The dtype and rank of each input, and then of the output.
+    /// The dtype and rank of each input, and then of each output.
     signature: Vec<(DType, usize)>,
 }
 
@@ -39,6 +54,15 @@ enum Op {
     Indexed(Indexed),
     Region(Region),
     Matmul(Box<Matmul>),
+    IntegerMatmul(Box<IntegerMatmul>),
+    Pack(Box<Pack>),
+    Conv(Box<Conv>),
+    ConvTranspose(Box<ConvTranspose>),
+    Pooling(Box<Pooling>),
+    Resample(Box<Resample>),
+    Attention(Box<Attention>),
+    Eigh(Box<Eigh>),
+    Concat(Box<Concat>),
     Normalize(Box<Normalize>),
     Argmax(Argmax),
 }
@@ -70,6 +94,15 @@ impl Op {
     fn claimed(op: &OpSpec) -> Result<Self, DeviceError> {
         Ok(match op.name.as_str() {
             "matmul" => Self::Matmul(Matmul::new(op)?.into()),
+            "integer_matmul" => Self::IntegerMatmul(IntegerMatmul::new(op)?.into()),
+            "pack_weights" => Self::Pack(Pack::new(op)?.into()),
+            "conv2d" | "conv" => Self::Conv(Conv::new(op)?.into()),
+            "conv_transpose" => Self::ConvTranspose(ConvTranspose::new(op)?.into()),
+            "max_pool" | "avg_pool" => Self::Pooling(Pooling::new(op)?.into()),
+            "resample" => Self::Resample(Resample::new(op)?.into()),
+            "attention" => Self::Attention(Attention::new(op)?.into()),
+            "concat" => Self::Concat(Concat::new(op)?.into()),
+            "eigh" => Self::Eigh(Eigh::new(op)?.into()),
             "softmax" | "log_softmax" | "layer_norm" | "rms_norm" => {
                 Self::Normalize(Normalize::new(op)?.into())
             }
@@ -91,16 +124,42 @@ fn decline(op: &OpSpec, operands: &str) -> DeviceError {
     DeviceError::Unsupported(format!("{} {operands}", op.name))
 }
 
+/// The position of the input that the attribute `name` points to, if the op has the attribute.
+fn input_named(op: &OpSpec, name: &str) -> Result<Option<usize>, DeviceError> {
+    match op.attrs.get(name) {
+        None => Ok(None),
+        Some(&Attr::Input(at)) if at < op.inputs.len() => Ok(Some(at)),
+        Some(_) => Err(decline(op, &format!("with a `{name}` that is no input"))),
+    }
+}
+
+/// The dtype in which the first `count` inputs are computed, if they are floats that share one.
+fn float_operands(op: &OpSpec, count: usize) -> Result<DType, DeviceError> {
+    let operands = op.inputs.get(..count).unwrap_or_default();
+    let wide = operands.first().map(|first| first.dtype.widened()).filter(|wide| wide.is_float());
+    wide.filter(|&wide| operands.iter().all(|it| it.dtype.widened() == wide))
+        .ok_or_else(|| decline(op, "of anything but floats"))
+}
+
 impl Kernel {
     pub(crate) fn new(spec: &OpSpec) -> Result<Self, DeviceError> {
-        let [output] = &spec.outputs[..] else { return Err(spec.unclaimed()) };
+        let (true, [output, ..]) =
+            (spec.outputs.len() == 1 || spec.name == "eigh", &spec.outputs[..])
+        else {
+            return Err(spec.unclaimed());
+        };
         let op = match &spec.primitive {
             Some(primitive) => Op::primitive(primitive, spec, output.dtype)?,
             None if output.in_place.is_some() => return Err(spec.unclaimed()),
             None => Op::claimed(spec)?,
         };
-        let operands = spec.inputs.iter().chain([output]);
+        let operands = spec.inputs.iter().chain(&spec.outputs);
         Ok(Self { op, signature: operands.map(|it| (it.dtype, it.shape.len())).collect() })
+    }
+
+    /// Every kernel runs any layout, but these ops are claimed only for some.
+    pub(crate) fn takes_any_layout(&self) -> bool {
+        !matches!(self.op, Op::IntegerMatmul(_) | Op::Pooling(_) | Op::Resample(_))
     }
 
     pub(crate) fn run(
@@ -117,7 +176,9 @@ impl Kernel {
         if !signature.eq(self.signature.iter().copied()) || scalars.len() < self.op.scalars() {
             return Err(DeviceError::Invalid("the dispatch doesn't match its kernel".into()));
         }
-        let (inputs, output) = (&views[..views.len() - 1], views[views.len() - 1]);
+        let (inputs, outputs) =
+            views.split_at(views.len() - if matches!(self.op, Op::Eigh(_)) { 2 } else { 1 });
+        let output = outputs[0];
         // SAFETY: the views' bounds and dtypes are checked above, and the host checks the rest.
         unsafe {
             match &self.op {
@@ -125,7 +186,16 @@ impl Kernel {
                 Op::Reduce(reduce) => reduce.run(device, inputs, scalars, output),
                 Op::Indexed(indexed) => indexed.run(device, inputs, output),
                 Op::Region(region) => region.run(device, inputs, output),
-                Op::Matmul(matmul) => matmul.run(device, inputs, output)?,
+                Op::Matmul(matmul) => matmul.run(device, inputs, output),
+                Op::IntegerMatmul(matmul) => matmul.run(device, inputs, output)?,
+                Op::Pack(pack) => pack.run(device, inputs[0], output)?,
+                Op::Conv(conv) => conv.run(device, inputs, output)?,
+                Op::ConvTranspose(conv) => conv.run(device, inputs, output)?,
+                Op::Pooling(pooling) => pooling.run(device, inputs[0], output)?,
+                Op::Resample(resample) => resample.run(device, inputs, output)?,
+                Op::Attention(attention) => attention.run(device, inputs, output),
+                Op::Concat(concat) => concat.run(device, inputs, output),
+                Op::Eigh(eigh) => eigh.run(device, inputs[0], [output, outputs[1]]),
                 Op::Normalize(normalize) => normalize.run(device, inputs, output)?,
                 Op::Argmax(argmax) => argmax.run(device, inputs[0], output),
             }

@@ -83,7 +83,8 @@ impl Normalize {
         let len = inputs.get(1).map_or_else(|| output.shape[output.shape.len() - 1], View::count);
         // SAFETY: the weight and the bias are packed, and as long as a row.
         let parameter = |at: usize| starts.get(at).map(|start| unsafe { start.slice::<f32>(len) });
-        let (arch, weight, bias) = (device.arch, parameter(1).unwrap_or_default(), parameter(2));
+        let (arch, weight, bias) =
+            (device.instructions.arch, parameter(1).unwrap_or_default(), parameter(2));
         let apply = |values: &[f32], out: &mut [f32]| match self.function {
             Function::Softmax { log } => rows::softmax(arch, values, out, len, log),
             Function::Norm { eps } => rows::norm(arch, values, out, weight, bias, eps),

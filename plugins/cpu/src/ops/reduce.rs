@@ -207,7 +207,7 @@ impl Reduction<'_> {
             // SAFETY: the tile is within the inputs, and gives a total for each of the group.
             unsafe {
                 let values = machine.evaluate(&Tile { offsets, axes, shape }, None);
-                fold(self.device.arch, totals, values, shape, number == tiles.start);
+                fold(self.device.instructions.arch, totals, values, shape, number == tiles.start);
             }
         }
     }
@@ -218,7 +218,13 @@ impl Reduction<'_> {
     unsafe fn merge(&self, group: &Group, totals: Address, others: Address) {
         // SAFETY: the caller's promise.
         unsafe {
-            (self.reduce.fold.columns)(self.device.arch, totals, others, [1, group.len], false)
+            (self.reduce.fold.columns)(
+                self.device.instructions.arch,
+                totals,
+                others,
+                [1, group.len],
+                false,
+            )
         };
     }
 
@@ -243,7 +249,7 @@ impl Reduction<'_> {
     unsafe fn store(&self, group: &Group, mut totals: Address, mut spare: Address) {
         for cast in &self.reduce.to_output {
             // SAFETY: the caller's promise.
-            unsafe { cast.run(self.device.arch, spare, [totals; 3], group.len) };
+            unsafe { cast.run(self.device.instructions.arch, spare, [totals; 3], group.len) };
             std::mem::swap(&mut totals, &mut spare);
         }
         let (size, last) = (self.output.dtype.size(), group.offsets.len() - 1);

@@ -127,7 +127,7 @@ impl<'a> Machine<'a> {
                     } else {
                         let packed = Patch::packed(own, size, tile.shape[1]);
                         // SAFETY: the tile is in the input, and fits a register.
-                        unsafe { loops::copy(size, patch, packed, tile.shape) };
+                        unsafe { self.device.copy_patch(size, patch, packed, tile.shape) };
                         own
                     }
                 }
@@ -151,7 +151,7 @@ impl<'a> Machine<'a> {
             Step::Apply { function, args: [a, b, c], out } => {
                 let (out, args) = (into.unwrap_or(values[out]), [values[a], values[b], values[c]]);
                 // SAFETY: the types were checked, and no step writes a register that it reads.
-                unsafe { function.run(self.device.arch, out, args, len) };
+                unsafe { function.run(self.device.instructions.arch, out, args, len) };
             }
             Step::Require { faults, test } => {
                 // SAFETY: the register holds `len` bools.

@@ -1,10 +1,10 @@
 //! Strided operands on the host, and a way to run one op on them.
 
 use fastrand::Rng;
-use registry_backend_cpu::CpuFactory;
+use registry_backend_cpu::{CpuFactory, InstructionSet};
 use registry_core::expr::{self, Expr, Node};
 use registry_core::{
-    BackendFactory, DType, Device, DeviceError, Dispatch, HostServices, OpSpec, OpenRequest,
+    Attr, BackendFactory, DType, Device, DeviceError, Dispatch, HostServices, OpSpec, OpenRequest,
     Operand, OperandSpec, Primitive,
 };
 
@@ -18,6 +18,26 @@ pub fn open(threads: usize, memory_limit: Option<u64>) -> Cpu {
     request.threads = Some(threads);
     request.memory_limit = memory_limit;
     CpuFactory::new(&HostServices::default()).unwrap().open(&request).unwrap()
+}
+
+/// A device for each instruction set that this processor has, and that set's name.
+pub fn each_instruction_set(threads: usize) -> Vec<(&'static str, Cpu)> {
+    let mut request = OpenRequest::default();
+    request.threads = Some(threads);
+    let open = |set: InstructionSet| {
+        let factory = CpuFactory::new(&HostServices::default()).unwrap().with_instructions(set);
+        (set.name(), factory.open(&request).unwrap())
+    };
+    InstructionSet::available().into_iter().map(open).collect()
+}
+
+pub fn named(name: &str) -> OpSpec {
+    OpSpec::new(name, Vec::new(), Vec::new())
+}
+
+/// An integer that every float type holds, as it does the product of two.
+pub fn small(rng: &mut Rng) -> f64 {
+    rng.i8(-8..8).into()
 }
 
 pub fn encode(dtype: DType, value: f64) -> u64 {
@@ -61,6 +81,34 @@ pub struct Array {
 impl Array {
     pub fn packed(dtype: DType, shape: &[usize], bits: impl IntoIterator<Item = u64>) -> Self {
         Self { spec: OperandSpec::contiguous(dtype, shape), bits: bits.into_iter().collect() }
+    }
+
+    pub fn dense(
+        rng: &mut Rng,
+        dtype: DType,
+        shape: &[usize],
+        value: impl Fn(&mut Rng) -> f64,
+    ) -> Self {
+        Self::packed(
+            dtype,
+            shape,
+            (0..shape.iter().product()).map(|_: usize| encode(dtype, value(rng))),
+        )
+    }
+
+    /// The same elements, repeated by NumPy's rule.
+    pub fn broadcast(mut self, shape: &[usize]) -> Self {
+        let own = self.spec.shape.iter().zip(&self.spec.strides);
+        let own = own.map(|(&len, &stride)| if len == 1 { 0 } else { stride });
+        self.spec.strides =
+            vec![0; shape.len() - self.spec.shape.len()].into_iter().chain(own).collect();
+        self.spec.shape = shape.to_vec();
+        self
+    }
+
+    /// In row-major order.
+    pub fn values(&self) -> Vec<f64> {
+        coordinates(&self.spec.shape).map(|place| self.value(&place)).collect()
     }
 
     /// Contiguous, or else permuted, gapped, reversed and broadcast at random.
@@ -167,6 +215,27 @@ pub fn compute(
     let outcome = run(device, op, inputs, OperandSpec::contiguous(dtype, shape), &[]);
     assert_eq!(outcome.fault, None);
     outcome.bits
+}
+
+/// The inputs of `op`, with its weights packed by the device if it has the attribute `packed`.
+pub fn packed(device: &Cpu, op: &OpSpec, inputs: &[Array]) -> Vec<Array> {
+    let mut inputs = inputs.to_vec();
+    if op.flag("packed") {
+        let mut pack = named("pack_weights").with("for", Attr::Text(op.name.clone()));
+        pack.attrs.extend(op.attrs.get("groups").map(|groups| ("groups".into(), groups.clone())));
+        pack.attrs.extend(op.flag("b_signed").then(|| ("signed".into(), Attr::Bool(true))));
+        let (mut weights, OperandSpec { dtype, shape, .. }) = (inputs[1].clone(), &inputs[1].spec);
+        // A product's batch axes are not packed.
+        let batch = if op.name == "conv" { 0 } else { shape.len() - 2 };
+        weights.spec.shape.drain(..batch);
+        weights.spec.strides.drain(..batch);
+        inputs[1] = Array::packed(
+            *dtype,
+            shape,
+            compute(device, pack, &[weights], *dtype, &shape[batch..]),
+        );
+    }
+    inputs
 }
 
 /// The gap between 1 and the next value of a float type.

@@ -1,50 +1,12 @@
-//! The library ops that the backend claims.
+//! The library ops that work along rows.
 
 use fastrand::Rng;
-use registry_core::DType::{self, BF16, F16, F32, F64};
+use registry_core::DType::{self, BF16, F16, F32};
 use registry_core::{Attr, Device, DeviceError, OpSpec, OperandSpec};
 
 use crate::harness::{
-    Array, assert_near, compute, coordinates, decode, encode, epsilon, open, random_shape,
+    Array, assert_near, compute, coordinates, decode, epsilon, named, open, random_shape,
 };
-
-fn named(name: &str) -> OpSpec {
-    OpSpec::new(name, Vec::new(), Vec::new())
-}
-
-fn values(array: &Array) -> Vec<f64> {
-    coordinates(&array.spec.shape).map(|place| array.value(&place)).collect()
-}
-
-#[test]
-fn matmul_is_exact_on_small_integers_in_any_layout() {
-    let (device, rng) = (open(3, None), &mut Rng::with_seed(8));
-    let large = [
-        [1, 170, 160, 165],
-        [1, 1, 600, 700],
-        [1, 700, 600, 1],
-        [1, 1, 40_000, 2],
-        [1, 2, 3, 17_000],
-    ];
-    let mut sizes: Vec<Vec<usize>> = (0..200).map(|_| random_shape(rng, 4, 20_000)).collect();
-    sizes.extend(large.map(Vec::from));
-    for (case, size) in sizes.iter().enumerate() {
-        let (dtype, [batch, m, k, n]) =
-            ([F32, F64, F32, F16, BF16][case % 5], size[..].try_into().unwrap());
-        let small = |rng: &mut Rng| rng.i8(-8..8).into();
-        let inputs =
-            [[batch, m, k], [batch, k, n]].map(|shape| Array::random(rng, dtype, &shape, small));
-        let got = compute(&device, named("matmul"), &inputs, dtype, &[batch, m, n]);
-        let (a, b) = (values(&inputs[0]), values(&inputs[1]));
-        for (place, got) in coordinates(&[batch, m, n]).zip(got) {
-            let row = &a[(place[0] * m + place[1]) * k..][..k];
-            let column = b[place[0] * k * n + place[2]..].iter().step_by(n);
-            let want: f64 = row.iter().zip(column).map(|(a, b)| a * b).sum();
-            let case = (&inputs[0].spec, &inputs[1].spec);
-            assert_near(decode(dtype, got), decode(dtype, encode(dtype, want)), 0.0, case);
-        }
-    }
-}
 
 #[test]
 fn softmax_handles_large_and_masked_scores() {
@@ -59,7 +21,7 @@ fn softmax_handles_large_and_masked_scores() {
         let op = named(if log { "log_softmax" } else { "softmax" })
             .with("axis", Attr::Int(rank as i64 - 1));
         let (got, len) = (compute(&device, op, &inputs, dtype, &shape), shape[rank - 1]);
-        for (row, got) in values(&inputs[0]).chunks(len).zip(got.chunks(len)) {
+        for (row, got) in inputs[0].values().chunks(len).zip(got.chunks(len)) {
             let total: f64 = row.iter().map(|x| x.exp()).sum();
             for (x, &got) in row.iter().zip(got) {
                 let want = if log { x - total.ln() } else { x.exp() / total };
@@ -85,9 +47,9 @@ fn norms_keep_their_digits_far_from_zero() {
         let op =
             named(if centred { "layer_norm" } else { "rms_norm" }).with("eps", Attr::Float(1e-5));
         let got = compute(&device, op, &inputs, dtype, &shape);
-        let (weight, len) = (values(&inputs[1]), inputs[1].spec.len());
-        let bias = inputs.get(2).map_or(vec![0.0; len], values);
-        for (row, got) in values(&inputs[0]).chunks(len).zip(got.chunks(len)) {
+        let (weight, len) = (inputs[1].values(), inputs[1].spec.len());
+        let bias = inputs.get(2).map_or(vec![0.0; len], Array::values);
+        for (row, got) in inputs[0].values().chunks(len).zip(got.chunks(len)) {
             let mean = if centred { row.iter().sum::<f64>() / len as f64 } else { 0.0 };
             let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64;
             for at in 0..len {

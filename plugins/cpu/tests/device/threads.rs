@@ -5,17 +5,13 @@ use registry_core::DType::{F16, F32, F64, I32};
 use registry_core::expr::{Binary, Expr, Node, Unary};
 use registry_core::{Attr, OpSpec, OperandSpec, Place, Primitive, Reducer, UpdateMode};
 
-use crate::harness::{Array, Cpu, map, open, primitive, run};
+use crate::harness::{Array, Cpu, map, named, open, primitive, run};
 
 #[track_caller]
 fn assert_same_bits(devices: &[Cpu], op: &OpSpec, inputs: &[Array], output: &OperandSpec) {
     let bits = |device| run(device, op.clone(), inputs, output.clone(), &[]).bits;
     let (first, specs) = (bits(&devices[0]), inputs.iter().map(|it| &it.spec).collect::<Vec<_>>());
     assert!(devices[1..].iter().all(|device| bits(device) == first), "{} of {specs:?}", op.name);
-}
-
-fn named(name: &str) -> OpSpec {
-    OpSpec::new(name, Vec::new(), Vec::new())
 }
 
 fn signed(rng: &mut Rng) -> f64 {
@@ -57,6 +53,29 @@ fn products() {
             let output = OperandSpec::contiguous(dtype, &[m, n]);
             assert_same_bits(&devices, &named("matmul"), &inputs, &output);
         }
+    }
+}
+
+#[test]
+fn windows_and_attention() {
+    let (devices, rng) = ([1, 3, 16].map(|threads| open(threads, None)), &mut Rng::with_seed(22));
+    let pair = |size| Attr::Ints(vec![size; 2]);
+    for [channels, groups, padding] in [[70, 1, 1], [64, 2, 0], [96, 96, 1], [96, 96, 0]] {
+        let conv = named("conv2d").with("stride", pair(1)).with("dilation", pair(1));
+        let conv =
+            conv.with("padding", pair(padding as i64)).with("groups", Attr::Int(groups as i64));
+        let mut x = Array::dense(rng, F32, &[2, 23, 19, channels], signed);
+        x.spec.shape[1..].rotate_right(1);
+        x.spec.strides[1..].rotate_right(1);
+        let inputs = [x, Array::random(rng, F32, &[96, channels / groups, 3, 3], signed)];
+        let output = OperandSpec::contiguous(F32, &[2, 96, 21 + 2 * padding, 17 + 2 * padding]);
+        assert_same_bits(&devices, &conv, &inputs, &output);
+    }
+    for queries in [1, 150] {
+        let inputs = [queries, 700, 700].map(|rows| Array::dense(rng, F32, &[6, rows, 24], signed));
+        let attend =
+            named("attention").with("scale", Attr::Float(0.3)).with("causal", Attr::Bool(true));
+        assert_same_bits(&devices, &attend, &inputs, &inputs[0].spec);
     }
 }
 
