@@ -424,3 +424,13 @@ def test_a_bad_call_names_its_cause(
     with pytest.raises(kind) as raised:
         call(uploaded(cpu, X))
     assert words in str(raised.value)
+
+
+def test_eigh_keeps_small_eigenvalues_beside_a_huge_one(cpu: rh.Device) -> None:
+    values, _ = cpu.upload(np.array([[1e18, 0, 0], [0, 2, 1], [0, 1, 2]])).eigh()
+    np.testing.assert_allclose(values.numpy(), [1, 3, 1e18], 1e-12)
+
+
+def test_attention_whose_scores_all_overflow_downwards(cpu: rh.Device) -> None:
+    q, k, v = cpu.full((1, 5, 1), 1e20), cpu.full((1, 2, 1), -1e20), cpu.ones((1, 2, 1))
+    np.testing.assert_array_equal(q.attention(k, v).numpy(), np.ones((1, 5, 1)))

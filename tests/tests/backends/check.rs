@@ -99,10 +99,10 @@ fn a_lost_device_is_blamed_on_its_case_and_the_run_goes_on() {
 
 #[test]
 fn a_partial_backend_is_judged_on_what_it_claims() {
-    let record = check("only-matmul", &["matmul/f32/values", "gelu"], 0);
+    let record = check("only-matmul", &["matmul/f32/values", "gelu/f32"], 0);
     let passed = with_status(&record, "passed");
     assert_eq!((passed.len(), &passed[0]["name"]), (1, &"matmul/f32/values".into()));
-    assert_eq!(check("only-matmul", &["gelu", "reshape"], 3)["verdict"], "untested");
+    assert_eq!(check("only-matmul", &["gelu/f32", "reshape"], 3)["verdict"], "untested");
 }
 
 #[test]

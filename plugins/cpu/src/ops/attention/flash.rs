@@ -14,6 +14,8 @@ use crate::memory::{ALIGNMENT, Address, Scratch};
 /// The most queries of a job, and the most keys of a block. Their scores fit the first-level cache.
 pub const QUERIES: usize = 64;
 const KEYS: usize = 128;
+/// The most blocks that are added in sequence in `f32`.
+const RUN: usize = 64;
 
 /// Calls `store` with a row of results for each of the job's rows.
 ///
@@ -26,7 +28,7 @@ pub unsafe fn run(job: &Job<'_>, store: impl FnOnce(Patch)) {
     let shapes = [
         [d, pitch],
         [1, pitch],
-        [1 + e, pitch],
+        [2 + e, pitch],
         [most, pitch],
         [most, pitch],
         [pitch, most],
@@ -55,9 +57,12 @@ pub unsafe fn run(job: &Job<'_>, store: impl FnOnce(Patch)) {
         }
         job.scale_all(q.start.slice_mut(d * pitch));
         peaks.start.slice_mut(pitch).fill(f32::MIN);
-        sums.start.slice_mut((1 + e) * pitch).fill(0f32);
+        // Over several runs, a last row that starts as ones tells how much the earlier ones shrink.
+        let has_runs = job.keys > RUN * KEYS;
+        let mut earlier = vec![0f64; if has_runs { (1 + e) * pitch } else { 0 }];
+        sums.start.slice_mut((2 + e) * pitch).fill(0f32);
 
-        for block in blocks(job.keys, KEYS) {
+        for (number, block) in (1..).zip(blocks(job.keys, KEYS)) {
             let (first, keys) = (block.start, block.len());
             let k = Left::Matrix {
                 patch: job.k.patch.corner(first, 0),
@@ -81,12 +86,18 @@ pub unsafe fn run(job: &Job<'_>, store: impl FnOnce(Patch)) {
                 shifts,
                 peaks: peaks.start,
                 sums,
-                sum_rows: 1 + e,
+                sum_rows: 1 + e + usize::from(has_runs),
             });
             kernels.stage(job.v.dtype, job.v.patch.corner(first, 0), values, [keys, e]);
             let v =
                 Left::Runs { rows: &value_rows, runs: &[0], run_len: keys, step: values.row_step };
             product(v, scores).run(Sums::plain(sums.corner(1, 0)), true);
+            if has_runs && (number % RUN == 0 || block.end == job.keys) {
+                set_aside(sums.start.slice_mut((2 + e) * pitch), &mut earlier);
+            }
+        }
+        for (sum, whole) in sums.start.slice_mut::<f32>(earlier.len()).iter_mut().zip(earlier) {
+            *sum = whole as f32;
         }
 
         let (results, checks) = (sums.corner(1, 0).transposed(), peaks.start.slice_mut(pitch));
@@ -96,6 +107,15 @@ pub unsafe fn run(job: &Job<'_>, store: impl FnOnce(Patch)) {
         }
         store(results);
     }
+}
+
+/// Adds a run's `sums` to the `earlier` ones, which shrink by its last row, and starts the next run.
+fn set_aside(sums: &mut [f32], earlier: &mut [f64]) {
+    let (sums, factors) = sums.split_at_mut(earlier.len());
+    for ((whole, sum), factor) in earlier.iter_mut().zip(sums).zip(factors.iter().cycle()) {
+        *whole = *whole * f64::from(*factor) + f64::from(std::mem::take(sum));
+    }
+    factors.fill(1.0);
 }
 
 /// What the mask adds to the scores of `keys` keys from `first`.
@@ -125,7 +145,8 @@ unsafe fn block_of_mask(
     shifts
 }
 
-/// Divides the rows of `sums` by its first. Each of `checks` becomes NaN if its column isn't finite.
+/// Divides the rows of `sums` by its first. Each of `checks` becomes NaN if its column isn't finite,
+/// as that of a query with no weight at all isn't.
 fn normalise(job: &Job<'_>, sums: &mut [f32], checks: &mut [f32]) {
     let (totals, rows) = sums.split_at_mut(checks.len());
     loops::vectorised(
@@ -134,7 +155,7 @@ fn normalise(job: &Job<'_>, sums: &mut [f32], checks: &mut [f32]) {
         || {
             checks.fill(0.0);
             for total in totals.iter_mut() {
-                *total = if *total == 0.0 { 0.0 } else { total.recip() };
+                *total = total.recip();
             }
             for row in rows.chunks_exact_mut(totals.len()) {
                 for ((value, factor), check) in row.iter_mut().zip(&*totals).zip(&mut *checks) {

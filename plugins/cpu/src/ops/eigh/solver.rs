@@ -7,6 +7,8 @@ use crate::loops::vectorised;
 
 /// QR steps for each eigenvalue, of which two or three are usual.
 const MOST_STEPS: usize = 30;
+/// Where the diagonal is smaller than this, in a matrix whose norm is at least 1, it counts as zero.
+const LEAST_SCALE: f64 = f64::EPSILON * f64::EPSILON;
 
 /// The ascending eigenvalues of the matrix whose lower triangle is in `a`, and a row for the eigenvector
 /// of each. It is `None` if the matrix isn't finite or the iteration doesn't converge.
@@ -110,10 +112,11 @@ fn diagonalise(diagonal: &mut [f64], beside: &mut [f64], vectors: &mut [f64]) ->
     let n = diagonal.len();
     let mut last = n - 1;
     for _ in 0..MOST_STEPS * n {
-        // The matrix's norm is at least 1, so this is also small beside that.
+        // The neighbours set the scale, so that small eigenvalues survive beside a huge one.
         let is_negligible = |at: usize| {
             beside[at].abs()
-                <= f64::EPSILON * (diagonal[at].abs() + diagonal[at + 1].abs()).max(0.5) / 2.0
+                <= f64::EPSILON * (diagonal[at].abs() + diagonal[at + 1].abs()).max(LEAST_SCALE)
+                    / 2.0
         };
         while last > 0 && is_negligible(last - 1) {
             last -= 1;

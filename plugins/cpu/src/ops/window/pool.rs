@@ -19,6 +19,8 @@ const FEWEST_CHANNELS: usize = 4;
 /// The decomposition takes one axis at a time, which is faster for a window that reads each element
 /// more often than this.
 const MOST_OVERLAP: usize = 100;
+/// It also needs no copy of a window, which matters for one with more taps than this.
+const MOST_TAPS: usize = 1 << 14;
 
 pub struct Pooling {
     settings: Settings,
@@ -43,6 +45,9 @@ impl Pooling {
             window.iter().fold(op.outputs[0].len(), |reads, &taps| reads.saturating_mul(taps));
         if x.shape[1] < FEWEST_CHANNELS || reads / MOST_OVERLAP > x.len() {
             return Err(decline(op, "of few channels, or with windows that overlap much"));
+        }
+        if window.iter().fold(1usize, |taps, &side| taps.saturating_mul(side)) > MOST_TAPS {
+            return Err(decline(op, "with a window of this size"));
         }
         let (mut scaled, is_average) = (op.clone(), op.name == "avg_pool");
         if is_average {
