@@ -84,7 +84,10 @@ pub fn attention<'m>(op: &OpSpec, inputs: &[Value<'m>], scale: f64) -> Value<'m>
         (scores - blind.select(peak.float(0.0), peak).spread(scores, &axes)).unary("exponential");
     let total = weights.combine(Reducer::Sum, &axes);
     let width = v.shape()[batch + 1];
-    let mix = |v| dot(weights, v, batch, batch, false);
+    // A GPU's tensor cores take the weights rounded to a half type.
+    let operands = if module.target.is_gpu { q.dtype() } else { v.dtype() };
+    let mix =
+        |v: Value<'m>| dot(weights.convert(operands), v.convert(operands), batch, batch, false);
     let finite_part = || mix(v.is_finite().select(v, v.float(0.0)));
     let mixed = match sees {
         Some(sees) if masks_by_query => {

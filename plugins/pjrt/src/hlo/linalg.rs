@@ -138,6 +138,10 @@ fn operand_type(value: Value<'_>) -> DType {
     if value.dtype().is_float() { value.dtype() } else { value.dtype().widened() }
 }
 
+pub fn is_half(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16)
+}
+
 /// `x` is NCHW and `weight` OIHW.
 pub fn conv2d<'m>(op: &OpSpec, x: Value<'m>, weight: Value<'m>) -> Result<Value<'m>, DeviceError> {
     let pair = |name, default| match op.attrs.get(name) {
@@ -155,7 +159,8 @@ pub fn conv2d<'m>(op: &OpSpec, x: Value<'m>, weight: Value<'m>) -> Result<Value<
         "dimension_numbers = #stablehlo.conv<[b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1]>".into(),
         format!("feature_group_count = {} : i64", op.int("groups").unwrap_or(1)),
         "batch_group_count = 1 : i64".into(),
-        precision(op.flag("tf32")),
+        // TF32 holds a half type exactly, and has tensor cores with sums in `f32`.
+        precision(op.flag("tf32") || (x.module.target.is_gpu && is_half(x.dtype()))),
     ]);
     let (output, window) = (&op.outputs[0], weight.count() / weight.shape()[0]);
     if output.len().saturating_mul(window) >= WORTH_TUNING {

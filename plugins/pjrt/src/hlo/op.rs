@@ -22,8 +22,9 @@ pub fn check_claimed(op: &OpSpec, target: Target) -> Result<(), DeviceError> {
             // Their statistics need a type that is wider than the input's.
             (&["eps"], float && target.has_f64 && op.inputs[0].dtype != DType::F64)
         }
-        ("conv2d", 2) => (
-            &["stride", "padding", "dilation", "groups", "tf32"],
+        // Without its bias, the host would offer a half type's convolution in `f32`.
+        ("conv2d", count) if count == 2 || (count == 3 && linalg::is_half(op.inputs[0].dtype)) => (
+            &["stride", "padding", "dilation", "groups", "tf32", "bias"],
             float && rank == 4 && !linalg::is_long_window(op, target.is_gpu),
         ),
         ("attention", 3..) => (
@@ -107,7 +108,10 @@ fn lower_claimed<'m>(op: &OpSpec, operands: &[Operand<'m>]) -> Result<Value<'m>,
     let x = inputs[0];
     Ok(match op.name.as_str() {
         "matmul" => linalg::matmul(op, x, inputs[1]),
-        "conv2d" => linalg::conv2d(op, x, inputs[1])?,
+        "conv2d" => {
+            let sums = linalg::conv2d(op, x, inputs[1])?;
+            inputs.get(2).map_or(sums, |bias| sums + bias.widen())
+        }
         "attention" => attention::attention(op, inputs, number("scale")?),
         "argmax" => reduce::argmax(x, axis()?),
         "softmax" => rows::softmax(operands[0], axis()?, false),
