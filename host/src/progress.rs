@@ -1,7 +1,7 @@
 //! A progress bar for loading.
 
 use indicatif::{ProgressBar, ProgressStyle};
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_discovery::text::printable;
 
 /// Fewer bytes than this load before a bar could be read.

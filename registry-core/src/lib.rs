@@ -34,6 +34,7 @@ mod info;
 mod op;
 mod primitive;
 mod reason;
+pub mod sync;
 
 pub use device::{Device, Prepared};
 pub use dispatch::{Dispatch, Operand};

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use registry_core::ext::{Extensions, GraphSpec, Graphs, Pooled};
 use registry_core::loader::{Buffer, BufferView, DeviceHandle, Kernel};
+use registry_core::sync::Mutex;
 use registry_core::{DType, Device, DeviceError, Dispatch, OpSpec, Operand, Prepared};
 
 use super::array::{Array, Value};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use registry_core::loader::DeviceHandle;
+use registry_core::sync::Mutex;
 use registry_core::{DeviceError, Execution};
 
 use super::case::{Buffers, Case, Outcome, Problem, Trial};
@@ -169,6 +169,11 @@ struct Bench {
 
 impl Bench {
     fn new(run: &Run<'_>, device: &Device) -> Self {
+        let mut entry = device.entry().clone();
+        // Only a backend's own kernels can read the weights that it has packed.
+        if run.suite.decomposed {
+            entry.limits.remove(registry_core::ext::PACKED_WEIGHTS);
+        }
         let wrap = |ledger| {
             let wrapper = Wrapper {
                 inner: device.handle().clone(),
@@ -176,7 +181,7 @@ impl Bench {
                 ledger,
                 dispatched: run.dispatched.clone(),
             };
-            Device::new(device.entry().clone(), DeviceHandle::new(wrapper), &OpenOptions::new())
+            Device::new(entry.clone(), DeviceHandle::new(wrapper), &OpenOptions::new())
         };
         let ledger = Arc::<Ledger>::default();
         Self { plain: wrap(None), guarded: wrap(Some(ledger.clone())), ledger }

@@ -5,8 +5,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use registry_core::fork::PerProcess;
+use registry_core::sync::Mutex;
 use registry_core::{DType, DeviceError, Execution};
 use registry_runtime::{Device, Error, Explanation, Profile, Result, Tensor};
 

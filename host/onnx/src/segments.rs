@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_core::{DType, DeviceError};
 use registry_runtime::{Error, Explanation, Graph, Profile, SplitGraph, Tensor};
 use rustc_hash::FxHashMap;

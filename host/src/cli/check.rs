@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_discovery::table::Style;
 use registry_discovery::text;
 use serde_json::{Value, json};

@@ -6,8 +6,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
 use registry_core::fork::Process;
+use registry_core::sync::{Mutex, MutexGuard};
 
 use super::{Monitor, Sample};
 use crate::{Error, Result};

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 
 use super::staged::Staged;
 use super::{DevicePool, Loss};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use collective::Reduction;
 pub use job::{Joined, Split};
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_core::{BackendEntry, DeviceError, Execution};
 use registry_discovery::select::is_accelerator;
 

@@ -6,9 +6,9 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::RegistryBuilder;
-use parking_lot::Mutex;
 use registry_core::BackendEntry;
 use registry_core::fork::PerProcess;
+use registry_core::sync::Mutex;
 use registry_discovery::{History, Settings, Snapshot, select};
 
 use crate::{Device, OpenOptions, Query, Report, Result, Selection};

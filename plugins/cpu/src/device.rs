@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use registry_core::ext::{DeviceMetrics, Extensions, Metrics, Pooled};
+use registry_core::sync::Mutex;
 use registry_core::{DType, Device, DeviceError, Dispatch, Faults, OpSpec, Prepared};
 
 use crate::kernels::FloatKernels;

@@ -1,7 +1,7 @@
 //! Finds and opens the host's processors.
 
-use parking_lot::Mutex;
 use registry_core::ext::{self, FactoryExtensions, FactoryMetrics, Metrics};
+use registry_core::sync::Mutex;
 use registry_core::{
     BackendEntry, BackendFactory, BackendInfo, Cause, DType, DeviceError, DeviceType, Driver,
     HostServices, Identity, MemKind, OpenRequest, Reason, Source, caps,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use registry_core::ext::{FactoryExtensions, FactoryMetrics, Metrics};
+use registry_core::sync::Mutex;
 use registry_core::{
     BackendEntry, BackendFactory, BackendInfo, Cause, DeviceError, Driver, HostConfig,
     HostServices, Identity, OpenRequest, Reason,

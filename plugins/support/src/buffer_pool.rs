@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use parking_lot::Mutex;
 use registry_core::DeviceError;
+use registry_core::sync::Mutex;
 
 /// What a pool holds, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,8 +6,8 @@
 
 use std::sync::LazyLock;
 
-use parking_lot::Mutex;
 use registry_core::DeviceError;
+use registry_core::sync::Mutex;
 
 /// The cores that this process may use.
 pub fn cores() -> usize {

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use registry_core::ext::{DeviceMetrics, Extensions, GraphSpec, Graphs, Metrics, Pooled};
+use registry_core::sync::Mutex;
 use registry_core::{DType, Device, DeviceError, Dispatch, OpSpec, Operand, Prepared};
 use serde::{Serialize, Serializer};
 

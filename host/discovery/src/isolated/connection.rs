@@ -12,8 +12,8 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use registry_core::DeviceError;
+use registry_core::sync::{Condvar, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -199,8 +199,9 @@ impl Connection {
 
     fn keep_sending(&self) {
         loop {
-            let mut state = self.state.lock();
-            self.posted.wait_while(&mut state, |now| now.outbox.is_empty() && now.lost.is_none());
+            let state = self
+                .posted
+                .wait_while(self.state.lock(), |now| now.outbox.is_empty() && now.lost.is_none());
             if state.lost.is_some() {
                 return;
             }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
 use registry_core::DeviceError;
+use registry_core::sync::{Condvar, Mutex};
 
 use super::command::Command;
 use super::connection::Connection;
@@ -52,8 +52,8 @@ impl Fence {
             let fence = self.clone();
             connection.ask(&Command::Wait, move |outcome| fence.finish(work, outcome.map(drop)));
         }
-        let mut state = self.state.lock();
-        self.answered.wait_while_for(&mut state, |state| state.finished < work, timeout);
+        let state =
+            self.answered.wait_while_for(self.state.lock(), |state| state.finished < work, timeout);
         if state.finished < work {
             return Ok(false);
         }

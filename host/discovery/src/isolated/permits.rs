@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::{Condvar, Mutex};
+use registry_core::sync::{Condvar, Mutex};
 
 pub(super) struct Permits {
     /// The latest to come back goes out first, so that light use touches only one.
@@ -27,7 +27,7 @@ impl Permits {
             if let Some(number) = free.pop() {
                 return Permit { home: self.clone(), number };
             }
-            self.returned.wait(&mut free);
+            free = self.returned.wait_while(free, |free| free.is_empty());
         }
     }
 

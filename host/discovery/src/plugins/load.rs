@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use parking_lot::Mutex;
 use registry_core::fork::PerProcess;
 use registry_core::loader::{FactoryHandle, Linked};
+use registry_core::sync::Mutex;
 use registry_core::{Cause, HostConfig, Reason};
 
 use super::Origin;

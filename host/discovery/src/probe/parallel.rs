@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use parking_lot::{Condvar, Mutex};
+use registry_core::sync::{Condvar, Mutex};
 
 use crate::limits::Limits;
 
@@ -54,9 +54,8 @@ pub(super) struct Slot<'a>(&'a Slots);
 
 impl Slots {
     pub(super) fn take(&self) -> Slot<'_> {
-        let (mut taken, room) = (self.taken.lock(), room_for_probes());
-        self.freed.wait_while(&mut taken, |taken| *taken >= room);
-        *taken += 1;
+        let (taken, room) = (self.taken.lock(), room_for_probes());
+        *self.freed.wait_while(taken, |taken| *taken >= room) += 1;
         Slot(self)
     }
 }

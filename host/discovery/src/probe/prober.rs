@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_core::{BackendEntry, Cause, Driver, Isolation, Reason};
 
 use super::parallel::{self, Slots};

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::sync::OnceLock;
 
 use log::{LevelFilter, Log, Metadata, Record};
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

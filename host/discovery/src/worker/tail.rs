@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 
 use crate::text;
 

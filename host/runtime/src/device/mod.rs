@@ -15,11 +15,11 @@ use std::sync::{Arc, Weak};
 pub(crate) use key::Key;
 pub(crate) use launch::{Duplicate, Request};
 pub(crate) use memory::Tenant;
-use parking_lot::Mutex;
 pub(crate) use plan::{Executable, Plan};
 use registry_core::ext::Metrics;
 use registry_core::fork::{PerProcess, Process};
 use registry_core::loader::DeviceHandle;
+use registry_core::sync::Mutex;
 use registry_core::{BackendEntry, DType, DeviceError};
 use registry_support::CompileCache;
 

@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 
 use super::Device;
 use crate::Result;

@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLock};
 use registry_core::fork::Process;
+use registry_core::sync::{Mutex, RwLock};
 use registry_core::{DeviceError, Faults, caps};
 use registry_ir::Role;
 
@@ -33,12 +33,12 @@ const MOST_UNREPORTED: usize = 1024;
 #[derive(Default)]
 pub(super) struct Watch {
     /// Held until a watched run is listed, and exclusive for one that keeps no evidence.
-    admitting: RwLock<()>,
+    admitting: RwLock,
     /// Held during each read and wait. It is exclusive while there is anything to judge, so that no
     /// other thread can have taken the flag without having said so in `raised`.
-    observing: RwLock<()>,
+    observing: RwLock,
     /// Shared while a run that can fault is queued, and exclusive while runs are examined.
-    queueing: RwLock<()>,
+    queueing: RwLock,
     pending: Mutex<Pending>,
     /// Whether `pending` has runs.
     has_pending: AtomicBool,
@@ -161,8 +161,8 @@ impl Device {
         }
         // A run that keeps no evidence is told from others by being the only one that can fault.
         let is_solitary = audit.is_solitary;
-        let _alone = is_solitary.then(|| watch.admitting.write());
-        let _among_others = (!is_solitary).then(|| watch.admitting.read());
+        let _alone = is_solitary.then(|| watch.admitting.write(Duration::MAX));
+        let _among_others = (!is_solitary).then(|| watch.admitting.read(Duration::MAX));
         if self.must_wait(!audit.checks.is_empty(), is_solitary) {
             self.finish(None)?;
         }
@@ -176,7 +176,7 @@ impl Device {
             kept,
             verdict: Default::default(),
         });
-        let _queueing = watch.queueing.read();
+        let _queueing = watch.queueing.read(Duration::MAX);
         // Even a run that failed part of the way may have raised the flag, and changed its state.
         let queued = queue();
         written.for_each(|(storage, output)| {
@@ -218,16 +218,15 @@ impl Device {
     ) -> Result<bool> {
         let watch = &self.local().watch;
         let (lock, failed) = (&watch.observing, |error| self.error(error));
+        let left =
+            || deadline.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
         if !watch.has_pending.load(SeqCst) {
-            let shared = deadline.map_or_else(|| Some(lock.read()), |end| lock.try_read_until(end));
-            let Some(_shared) = shared else { return Ok(false) };
+            let Some(_shared) = lock.read(left()) else { return Ok(false) };
             if let Some(outcome) = watch.note(call()) {
                 return outcome.map_err(failed);
             }
         }
-        let exclusive =
-            deadline.map_or_else(|| Some(lock.write()), |end| lock.try_write_until(end));
-        let Some(_exclusive) = exclusive else { return Ok(false) };
+        let Some(_exclusive) = lock.write(left()) else { return Ok(false) };
         let queued_before = watch.pending.lock().runs.len();
         if let Some(outcome) = watch.note(call()) {
             let is_done = outcome.map_err(failed)?;
@@ -242,7 +241,7 @@ impl Device {
             }
         }
 
-        let _examining = watch.queueing.write();
+        let _examining = watch.queueing.write(Duration::MAX);
         watch.note(self.handle().wait(None)).transpose().map_err(failed)?;
         let runs: Vec<_> = watch.pending.lock().runs.iter().cloned().collect();
         let (raised, unsure) = (Faults(watch.raised.load(SeqCst)), watch.unsure.load(SeqCst));

@@ -12,10 +12,10 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 pub use explain::{Explanation, Region, Step};
-use parking_lot::Mutex;
 pub use profile::Profile;
 use registry_core::ext::Slot;
 use registry_core::fork::PerProcess;
+use registry_core::sync::Mutex;
 use registry_ir::{Layout, Type};
 use resident::Resident;
 use specialise::{Parameters, Specialised};

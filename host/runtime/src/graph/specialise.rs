@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use registry_core::ext::{CHANNELS_LAST, HOST_SCRATCH, PACKED_WEIGHTS, Slot};
+use registry_core::sync::Mutex;
 use registry_ir::passes::{self, Folded};
 use registry_ir::{Layout, Module, Role, Sharing, Value};
 use rustc_hash::FxHashMap;

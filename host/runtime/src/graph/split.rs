@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_ir::passes::{self, Folded, Placer, Region, Why};
 use registry_ir::{Layout, Module, Node, Value, Values};
 use rustc_hash::FxHashMap;

@@ -7,8 +7,8 @@
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Weak};
 
-use parking_lot::{Mutex, MutexGuard};
 use registry_core::ext::Slot;
+use registry_core::sync::{Mutex, MutexGuard};
 use registry_ir::{Layout, Module, Role, Type, Value, Values};
 use rustc_hash::FxHashMap;
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
 use registry_core::DType;
 use registry_core::fork::PerProcess;
+use registry_core::sync::{Mutex, MutexGuard};
 
 use crate::storage::{BriefLock, Storage};
 

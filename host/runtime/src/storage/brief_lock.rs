@@ -1,7 +1,7 @@
 //! A lock that a forked child never finds taken.
 
-use parking_lot::Mutex;
 use registry_core::fork::Hold;
+use registry_core::sync::Mutex;
 
 /// Guards what tensors carry into a forked child, which can't be started afresh there.
 #[derive(Default)]

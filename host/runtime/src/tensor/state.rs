@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use parking_lot::MutexGuard;
+use registry_core::sync::MutexGuard;
 use registry_ir::{Layout, Value};
 use smallvec::SmallVec;
 

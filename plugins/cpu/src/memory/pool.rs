@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use registry_core::ext::Metrics;
+use registry_core::sync::Mutex;
 use registry_core::{DType, DeviceError};
 use registry_support::{BufferPool, PoolConfig};
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_core::{DType, DeviceError, OpSpec, Reducer};
 use smallvec::SmallVec;
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
 use registry_core::DeviceError;
+use registry_core::sync::Mutex;
 use registry_support::{BufferPool, PoolConfig, PoolUsage};
 
 use super::notify::{Callback, Notifier};

@@ -1,6 +1,6 @@
 //! What `submit` runs.
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_core::{DeviceError, Dispatch};
 use registry_shaders::Resource;
 

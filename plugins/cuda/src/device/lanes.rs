@@ -2,8 +2,8 @@
 //!
 //! Each thread copies through one pinned buffer while the bus works on its other one.
 
-use parking_lot::Mutex;
 use registry_core::DeviceError;
+use registry_core::sync::Mutex;
 use registry_support::staging::{copy_in_lanes, double_buffered, lane_count};
 
 use crate::driver::{Current, Event, HostMemory};

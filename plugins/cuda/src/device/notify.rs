@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SendError, Sender, channel};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use registry_core::DeviceError;
+use registry_core::sync::Mutex;
 
 use crate::driver::{Event, Queue};
 

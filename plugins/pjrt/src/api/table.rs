@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use parking_lot::Mutex;
 use pjrt_sys as sys;
+use registry_core::sync::Mutex;
 
 use super::values::text;
 use super::{Code, Error};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_core::{DType, DeviceError};
 
 use super::PjrtDevice;

@@ -16,8 +16,8 @@ mod transfer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use registry_core::ext::{DeviceMetrics, Extensions, GraphSpec, Graphs, Metrics};
+use registry_core::sync::Mutex;
 use registry_core::{DType, Device, DeviceError, Dispatch, OpSpec, Prepared};
 
 use self::compiler::Compiler;

@@ -1,10 +1,10 @@
 //! Which executions are still running. They may end in any order, on any thread.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use registry_core::DeviceError;
+use registry_core::sync::{Condvar, Mutex, MutexGuard};
 
 /// A point in the queue: the number of executions started before it.
 pub type Fence = u64;
@@ -74,14 +74,9 @@ impl Progress {
 
     /// Whether the work before `fence` ended within `timeout`.
     pub fn wait(&self, fence: Fence, timeout: Option<Duration>) -> bool {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let mut state = self.state.lock();
         let running = |state: &mut State| !state.has_passed(fence);
-        match deadline {
-            Some(deadline) => drop(self.changed.wait_while_until(&mut state, running, deadline)),
-            None => self.changed.wait_while(&mut state, running),
-        }
-        state.has_passed(fence)
+        let timeout = timeout.unwrap_or(Duration::MAX);
+        self.changed.wait_while_for(self.state.lock(), running, timeout).has_passed(fence)
     }
 
     /// Calls `done` once the work started so far has ended.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_core::{DType, DeviceError};
 
 use crate::api::Buffer;

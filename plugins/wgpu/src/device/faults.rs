@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_core::{DeviceError, Faults};
 use wgpu::MapMode;
 

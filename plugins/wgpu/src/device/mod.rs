@@ -16,8 +16,8 @@ mod transfer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use registry_core::ext::{DeviceMetrics, Extensions, Metrics, Pooled};
+use registry_core::sync::Mutex;
 use registry_core::{DType, Device, DeviceError, Dispatch, OpSpec, OpenRequest, Prepared, Reason};
 use registry_shaders::{Resource, Target};
 use smallvec::SmallVec;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::{self, JoinHandle};
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 
 use super::gpu::{Gpu, Ticket};
 

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use registry_core::DeviceError;
+use registry_core::sync::Mutex;
 use wgpu::{BufferAsyncError, BufferUsages, MapMode};
 
 use super::gpu::{Gpu, Ticket};

@@ -9,7 +9,7 @@ mod mask;
 #[cfg_attr(target_vendor = "apple", path = "no_vulkan.rs")]
 mod vulkan;
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 use registry_core::{BackendEntry, Cause, Driver, Identity, Reason};
 use registry_support::system::{Access, System, pci, windows};
 

@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use registry_core::sync::Mutex;
 
 const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 const STD_OUTPUT_HANDLE: u32 = -11i32 as u32;
