@@ -2,7 +2,7 @@
 """Times registry-host beside its peers, checks its answers, and prints each ratio with its target.
 
     benches/compare.py --device cuda --device wgpu --out results
-    benches/compare.py --device cpu --row softmax --row matmul
+    benches/compare.py --device cuda --row 'softmax*' --row matmul
 
 It needs PyTorch, NumPy and safetensors, and for some rows `transformers`, JAX and a C compiler.
 It exits with 1 if an answer is wrong or a case fails. A missed target is only reported.

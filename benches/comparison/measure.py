@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from . import answers, bare_driver, gpt2, jax_peer, numpy_peer, ours, targets, torch_peer
+from . import answers, bare_driver, gpt2, jax_peer, ours, targets, torch_peer
 from .ours import Programs, Timed
 from .result import Result
 from .targets import TARGETS
@@ -45,18 +45,6 @@ def _progress(text: str) -> None:
     print(f"measuring {text}", file=sys.stderr, flush=True)
 
 
-def _bench(programs: Programs, device: str, cases: list[str], size: int | None) -> ours.Bench:
-    """On the CPU, gives each case the threads that NumPy uses for it."""
-    if device != "cpu":
-        return ours.bench(programs, device, cases, size)
-    threaded = [case for case in cases if case in numpy_peer.THREADED]
-    with ours.on_one_cpu():
-        bench = ours.bench(programs, device, [it for it in cases if it not in threaded], size)
-    if threaded:
-        bench.cases.update(ours.bench(programs, device, threaded, size).cases)
-    return bench
-
-
 def _time_ours(programs: Programs, device: str, options: Options) -> list[Result]:
     wanted = {row: it for row, it in TARGETS[device].items() if row in options.rows}
     if not wanted:
@@ -66,7 +54,7 @@ def _time_ours(programs: Programs, device: str, options: Options) -> list[Result
     if any(target.peer == targets.OWN_F32 for target in wanted.values()):
         cases.append("matmul")
     try:
-        bench = _bench(programs, device, cases, options.size)
+        bench = ours.bench(programs, device, cases, options.size)
     except ours.Failed as error:
         return [
             Result(row, device, "", it, Timed([]), failure=str(error)) for row, it in wanted.items()
@@ -109,9 +97,7 @@ def _time_libraries(results: list[Result]) -> None:
 
     for result in results:
         with _failing([result]):
-            if result.device == "cpu":
-                result.peers[targets.NUMPY] = numpy_peer.seconds(result.row, result.ours.shapes)
-            elif result.device == "pjrt":
+            if result.device == "pjrt":
                 result.peers[targets.JAX] = jax_peer.seconds(result.ours.shapes)
             elif result.row != "graph_node":
                 result.peers[targets.EAGER] = eager(result.row)

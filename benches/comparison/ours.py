@@ -1,11 +1,9 @@
 """Runs our programs."""
 
 import json
-import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,17 +57,6 @@ class Bench:
     hardware: str
     size: int
     cases: dict[str, Timed]
-
-
-@contextmanager
-def on_one_cpu() -> Iterator[None]:
-    """Confines this thread, and so the programs that it starts."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(allowed)})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
 
 
 def bench(programs: Programs, device: str, rows: list[str], size: int | None, *flags: str) -> Bench:

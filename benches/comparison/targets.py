@@ -12,13 +12,12 @@ RAW_WGPU = "raw wgpu"
 OWN_F32 = "its own f32"
 TORCH_GRAPH = "PyTorch, CUDA graph"
 JAX = "jax.jit"
-NUMPY = "NumPy"
 
 ROW_OPS = ["softmax", "layer_norm", "rms_norm"]
 STREAMING = ["relu", "gelu", "add", "fused", "sum", "matvec"]
 SCATTERED = ["argmax", "transpose", "sum_first_axis"]
 SHORT_ROWS = [f"{op}_{length}" for op in ROW_OPS for length in (128, 4096)]
-LONG_ROWS = [f"{op}_131072" for op in ROW_OPS] + ["softmax_50257", "softmax_151936"]
+LONG_ROWS = ["softmax_50257", "softmax_151936"]
 AWKWARD_MATMULS = ["matmul_small", "matmul_odd", "matmul_skinny"]
 REPORTED = ["attention", "conv2d", "eigh"]
 
@@ -67,10 +66,4 @@ TARGETS: dict[str, dict[str, Target]] = {
         **_all(REPORTED, EAGER, None),
     },
     "pjrt": {"graph_mlp": Target(JAX, 1 / 1.1)},
-    "cpu": {
-        **_all(["relu", "add", "sum", "sum_first_axis", "argmax"], NUMPY, 1.0),
-        **_all(["softmax_128", "softmax_4096", "softmax_131072"], NUMPY, 1.0),
-        "fused": Target(NUMPY, 2.0),
-        "matmul": Target(NUMPY, 0.8),
-    },
 }

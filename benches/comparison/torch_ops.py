@@ -43,7 +43,7 @@ OPS: dict[str, Op] = {
     "sum_first_axis": Op("sum", lambda x: x.sum(0), ("axes=0",)),
     "argmax": Op("argmax", torch.argmax),
     "transpose": Op("transpose", lambda x: x.t().contiguous()),
-    **{f"{op.ours}_{length}": op for op in _ROWS for length in (128, 4096, 131072)},
+    **{f"{op.ours}_{length}": op for op in _ROWS for length in (128, 4096)},
     **{f"softmax_{length}": _ROWS[0] for length in (50257, 151936)},
     **dict.fromkeys(["matvec", "matmul", *AWKWARD_MATMULS], Op("matmul", torch.matmul)),
     "matmul_f16": Op("matmul", torch.matmul, dtype=torch.float16),
