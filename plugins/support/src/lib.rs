@@ -5,8 +5,10 @@
 mod buffer_pool;
 mod compile_cache;
 pub mod cuda_mask;
+mod shared_scratch;
 pub mod staging;
 pub mod system;
 
 pub use buffer_pool::{BufferPool, PoolConfig, PoolUsage};
 pub use compile_cache::CompileCache;
+pub use shared_scratch::{ScratchShare, SharedScratch};

@@ -3,8 +3,9 @@
 use registry_core::ext::{GraphSpec, Graphs, Step};
 use registry_core::{Device, DeviceError};
 use registry_shaders::Resource;
+use registry_support::ScratchShare;
 
-use super::call::{Call, Place, Program};
+use super::call::{Call, Place};
 use super::prepare::Accepted;
 use super::{Buffer, CudaDevice, Kernel};
 use crate::driver::{Current, Graph, GraphBuilder, Node};
@@ -14,6 +15,7 @@ pub struct Replay {
     /// Declared first, so that it is destroyed before the modules that `nodes` keep loaded.
     graph: Graph,
     nodes: Vec<KernelNode>,
+    scratch: ScratchShare<Buffer>,
     _buffers: Vec<Buffer>,
 }
 
@@ -31,8 +33,13 @@ impl Replay {
         current: &Current<'_>,
         address_of: impl Fn(Resource) -> u64,
     ) -> Result<(), DeviceError> {
+        let scratch = self.scratch.buffers();
+        let address_of = |resource| match resource {
+            Resource::Scratch(at) => scratch[at].1.address(),
+            other => address_of(other),
+        };
         for KernelNode { call, node, stale } in &mut self.nodes {
-            *stale |= call.point(&address_of);
+            *stale |= call.point(address_of);
             if *stale {
                 // SAFETY: the call was added to this graph as this node.
                 unsafe { call.update(current, &mut self.graph, *node)? };
@@ -64,12 +71,12 @@ impl Graphs for CudaDevice {
                 None => keep(self.alloc(slot.dtype, slot.len)?),
             });
         }
-        let scratch = scratch_sizes(&programs).into_iter().map(|bytes| self.heap.alloc(bytes));
-        let scratch = scratch.map(|buffer| buffer.map(&mut keep)).collect::<Result<Vec<_>, _>>()?;
+        let sizes = programs.iter().map(|program| &program.scratch[..]);
+        let scratch = self.graph_scratch.share(sizes, |bytes| self.heap.alloc(bytes))?;
         let place_of = |step: &Step, resource| match resource {
             Resource::Input(at) => slots[step.inputs[at]],
             Resource::Output(at) => slots[step.outputs[at]],
-            Resource::Scratch(at) => scratch[at],
+            Resource::Scratch(_) => Place::Open(resource),
             Resource::Faults => Place::Fixed(self.faults.address()),
         };
 
@@ -86,7 +93,7 @@ impl Graphs for CudaDevice {
         if nodes.is_empty() {
             return Ok(Kernel::idle());
         }
-        let replay = Replay { graph: builder.finish(&current)?, nodes, _buffers: buffers };
+        let replay = Replay { graph: builder.finish(&current)?, nodes, scratch, _buffers: buffers };
         Ok(Kernel::graph(replay, ops.iter().any(Accepted::binds_faults)))
     }
 }
@@ -101,11 +108,4 @@ fn open_slots(spec: &GraphSpec) -> Vec<Option<Resource>> {
         open[slot] = Some(Resource::Output(at));
     }
     open
-}
-
-/// The sizes of one set of scratch buffers that serves every program.
-fn scratch_sizes(programs: &[Program]) -> Vec<u64> {
-    let count = programs.iter().map(|program| program.scratch.len()).max().unwrap_or(0);
-    let largest = |at| programs.iter().filter_map(|program| program.scratch.get(at).copied()).max();
-    (0..count).filter_map(largest).collect()
 }

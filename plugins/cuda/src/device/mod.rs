@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use registry_core::ext::Extensions;
 use registry_core::{DType, Device, DeviceError, Dispatch, OpSpec, Prepared, Reason};
+use registry_support::SharedScratch;
 
 pub use buffer::Buffer;
 pub use kernel::Kernel;
@@ -36,6 +37,7 @@ pub struct CudaDevice {
     ordinal: u32,
     queue: Arc<Queue>,
     heap: Arc<Heap>,
+    graph_scratch: SharedScratch<Buffer>,
     compiler: Compiler,
     transfers: Transfers,
     faults: FaultFlag,
@@ -68,6 +70,7 @@ impl CudaDevice {
             ordinal: gpu.ordinal,
             queue: queue.clone(),
             heap: Heap::new(queue.clone(), limit),
+            graph_scratch: SharedScratch::default(),
             compiler: Compiler::new(gpu, target),
             transfers: Transfers::new(&current).map_err(failed)?,
             faults: FaultFlag::new(&current).map_err(failed)?,

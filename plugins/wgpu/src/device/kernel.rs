@@ -5,6 +5,7 @@ use std::sync::Arc;
 use registry_core::ext::{GraphSpec, Graphs, Step};
 use registry_core::{Device, DeviceError, OpSpec};
 use registry_shaders::{Launch, Resource};
+use registry_support::ScratchShare;
 
 use super::pipeline::{Author, Pipeline};
 use super::{WgpuBuffer, WgpuDevice};
@@ -19,8 +20,8 @@ pub struct WgpuKernel {
 pub(super) enum Scratch {
     /// Buffers of these sizes, borrowed from the pool for each dispatch.
     Borrowed(Vec<u64>),
-    /// A graph's own buffers.
-    Owned(Vec<WgpuBuffer>),
+    /// A graph's own slots, and then the buffers that it shares with other graphs.
+    Graph(Vec<WgpuBuffer>, ScratchShare<WgpuBuffer>),
 }
 
 /// A launch and its compiled kernel.
@@ -85,27 +86,25 @@ impl Graphs for WgpuDevice {
     fn compile(&self, graph: &GraphSpec) -> Result<WgpuKernel, DeviceError> {
         let ops: Vec<_> =
             graph.ops.iter().map(|op| self.compile_op(op)).collect::<Result<_, _>>()?;
-        // Steps run one after another, so they share scratch buffers, which come first in `owned`.
+        let sizes = ops.iter().map(|op| &op.scratch[..]);
+        let shared = self.graph_scratch.share(sizes, |bytes| self.alloc_bytes(bytes))?;
         let mut owned = Vec::new();
-        while let Some(&bytes) = ops.iter().filter_map(|op| op.scratch.get(owned.len())).max() {
-            owned.push(self.alloc_bytes(bytes)?);
-        }
         let slots = self.place_slots(graph, &mut owned)?;
 
         let mut stages = Vec::new();
         for step in &graph.steps {
             for stage in &ops[step.op].stages {
-                let mut stage = in_graph(stage, step, &slots);
+                let mut stage = in_graph(stage, step, &slots, owned.len());
                 stage.group = self.queue.lock().bind_ahead(&stage, &owned);
                 stages.push(stage);
             }
         }
         self.gpu.check()?;
-        Ok(WgpuKernel { stages, scratch: Scratch::Owned(owned) })
+        Ok(WgpuKernel { stages, scratch: Scratch::Graph(owned, shared) })
     }
 }
 
-fn in_graph(stage: &Stage, step: &Step, slots: &[Resource]) -> Stage {
+fn in_graph(stage: &Stage, step: &Step, slots: &[Resource], owned: usize) -> Stage {
     let mut placed = stage.clone();
     stage.launch.patch(&mut placed.launch.params, &step.scalars);
     placed.launch.scalars.clear();
@@ -113,7 +112,8 @@ fn in_graph(stage: &Stage, step: &Step, slots: &[Resource]) -> Stage {
         binding.resource = match binding.resource {
             Resource::Input(position) => slots[step.inputs[position]],
             Resource::Output(position) => slots[step.outputs[position]],
-            shared => shared,
+            Resource::Scratch(position) => Resource::Scratch(owned + position),
+            Resource::Faults => Resource::Faults,
         };
     }
     placed

@@ -20,6 +20,7 @@ use registry_core::ext::{DeviceMetrics, Extensions, Metrics, Pooled};
 use registry_core::sync::Mutex;
 use registry_core::{DType, Device, DeviceError, Dispatch, OpSpec, OpenRequest, Prepared, Reason};
 use registry_shaders::{Resource, Target};
+use registry_support::SharedScratch;
 use smallvec::SmallVec;
 
 use self::faults::FaultReader;
@@ -40,6 +41,7 @@ pub struct WgpuDevice {
     queue: Mutex<Queue>,
     memory: Memory,
     pipelines: Pipelines,
+    graph_scratch: SharedScratch<WgpuBuffer>,
     free_lists: FreeLists,
     faults: FaultReader,
     target: Target,
@@ -61,6 +63,7 @@ impl WgpuDevice {
             queue: Mutex::new(queue),
             memory: Memory::new(request.memory_limit),
             pipelines: Pipelines::new(),
+            graph_scratch: SharedScratch::default(),
             free_lists: FreeLists::new(),
             faults: FaultReader::new(),
             target,
@@ -123,19 +126,22 @@ impl WgpuDevice {
     fn dispatch(&self, dispatch: &Dispatch<'_, Self>) -> Result<(), DeviceError> {
         let kernel = dispatch.kernel();
         let mut borrowed = SmallVec::<[WgpuBuffer; 2]>::new();
-        let scratch = match &kernel.scratch {
-            Scratch::Owned(buffers) => buffers.as_slice(),
+        let (scratch, shared) = match &kernel.scratch {
+            Scratch::Graph(owned, shared) => (owned.as_slice(), Some(shared.buffers())),
             Scratch::Borrowed(sizes) => {
                 for &bytes in sizes {
                     borrowed.push(self.alloc_bytes(bytes)?);
                 }
-                borrowed.as_slice()
+                (borrowed.as_slice(), None)
             }
         };
+        let shared = shared.as_deref().map_or(&[][..], Vec::as_slice);
         let resolve = |resource| match resource {
             Resource::Input(position) => Some(dispatch.inputs()[position].buffer()),
             Resource::Output(position) => Some(dispatch.outputs()[position].buffer()),
-            Resource::Scratch(position) => Some(&scratch[position]),
+            Resource::Scratch(position) => {
+                scratch.get(position).or_else(|| Some(&shared[position - scratch.len()].1))
+            }
             Resource::Faults => None,
         };
         self.enqueue(|queue| {

@@ -142,7 +142,7 @@ impl Queue {
     /// The bind group of a graph's stage, if it binds none of the caller's buffers.
     pub fn bind_ahead(&mut self, stage: &Stage, owned: &[WgpuBuffer]) -> Option<wgpu::BindGroup> {
         let blocks = stage.launch.bindings.iter().map(|binding| match binding.resource {
-            Resource::Scratch(position) => Some(owned[position].block()),
+            Resource::Scratch(position) => owned.get(position).map(WgpuBuffer::block),
             Resource::Faults => Some(&self.faults),
             Resource::Input(_) | Resource::Output(_) => None,
         });
