@@ -65,6 +65,7 @@ ray_deps() {
 # These also need NumPy, packaging and typing_extensions, which lint_deps has.
 onnx_deps() {
     wheel onnx "ONNX's node tests, and a peer" onnx==1.24.0 onnxruntime==1.32.0 ml_dtypes==0.7.0 \
+        safetensors==0.6.2 \
         protobuf==7.37.1
     wheel hub "to fetch published models" huggingface_hub==2.8.0 anyio==4.16.0 click==8.5.1 \
         filelock==4.7.0 fsspec==2026.9.0 h11==0.16.0 hf_xet==1.8.2 httpcore2==2.18.4 httpx2==2.18.4 \
