@@ -103,6 +103,38 @@ def integers(dtype: Any) -> Case:
     return Case({"buffer0": pairs}, np.array(rows, dtype))
 
 
+def fields() -> Case:
+    x, y, z, w = 0x9E3779B9, 0x7F4A7C15, 0xF39CC06A, 0x5CEDC834
+    lookup = [5, 0, 9, 77]
+
+    # These work on strings of binary digits, lowest first.
+    def digits(word: int) -> str:
+        return f"{word:032b}"[::-1]
+
+    def extract(word: int, offset: int, count: int, signed: bool = False) -> int:
+        part = digits(word)[offset : offset + count] or "0"
+        return int(part.ljust(32, part[-1] if signed else "0")[::-1], 2)
+
+    def insert(word: int, new: int, offset: int, count: int) -> int:
+        whole = digits(word)[:offset] + digits(new)[:count] + digits(word)[offset + count :]
+        return int(whole[:32][::-1], 2)
+
+    def row(offset: int, count: int) -> list[int]:
+        at = [extract(x, offset % 16, 9), extract(y, 3, count % 16)]
+        at += [insert(x, y, offset % 16, 1), insert(x, z, 0, count % 16)]
+        values = [lookup[index % 4] for index in at]
+        values += [extract(word, offset, count) for word in (z, w)]
+        values += [extract(word, offset, count, signed=True) for word in (x, y)]
+        values += [insert(*pair, offset, count) for pair in ((x, z), (y, w), (w, x))]
+        return [*values, extract(x, offset, count)]
+
+    edges = [0, 1, 2, 3, 5, 8, 13, 16, 19, 24, 30, 31, 32, 33, 64, (1 << 32) - 1]
+    places = [(offset, count) for offset in edges for count in edges]
+    inputs = {"buffer0": places, "uniform2": [x, y, z, w, *lookup]}
+    arrays = {name: np.array(values, np.uint32) for name, values in inputs.items()}
+    return Case(arrays, np.array([row(*place) for place in places], np.uint32))
+
+
 def floats(dtype: Any, extremes: bool = True) -> Case:
     info = np.finfo(dtype)
     data = random().uniform(-4, 4, (COUNT, 4)).astype(dtype)
@@ -352,6 +384,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "integers_u32": partial(integers, np.uint32),
     "integers_i64": partial(integers, np.int64),
     "integers_u64": partial(integers, np.uint64),
+    "fields": fields,
     "floats_f16": partial(floats, np.float16),
     "floats_f32": partial(floats, np.float32),
     "floats_f64": partial(floats, np.float64),

@@ -58,7 +58,20 @@ class Writer:
         if depth == 0:
             return self.pick(*SCALARS * 2, *self.counters * 2, "kept", "params.seed", "v.x", "v.z")
         x, y = self.expression(depth - 1), self.expression(self.random.randrange(depth))
-        operator, kind = self.pick(*"+-*/%&|^"), self.random.randrange(14)
+        operator, z = self.pick(*"+-*/%&|^"), self.expression(0)
+        counts = ["countOneBits", "countLeadingZeros", "countTrailingZeros", "firstTrailingBit"]
+        packed = [
+            f"dot4U8Packed({x}, {y})",
+            f"u32(dot4I8Packed({x}, {y}))",
+            f"pack4xU8(unpack4xU8({x}).wzyx + vec4u({y}))",
+            f"pack4xI8Clamp(unpack4xI8({x}) * (i32({y}) % 5))",
+            f"unpack4xU8({x})[{y} % 4u]",
+        ]
+        fields = [
+            f"extractBits({x}, {y} % 16u, 9u)",
+            f"u32(extractBits(i32({x}), {self.pick('5u', f'{z} % 36u')}, {y} % 36u))",
+            f"insertBits({x}, {z}, {y} % 36u, {self.pick('7u', f'{z} % 36u')})",
+        ]
         forms = [
             f"({x} {operator} {y})",
             f"({x} {self.pick(*'+-*^')} {y})",
@@ -66,14 +79,17 @@ class Writer:
             f"({x} {self.pick('<<', '>>')} ({y} & 31u))",
             f"u32(i32({x}) {self.pick(*'/%*')} i32({y}))",
             f"u32({self.pick('min', 'max')}(i32({x}), i32({y})) >> 3u)",
-            f"{self.pick('countOneBits', 'reverseBits', 'firstLeadingBit', '~')}({x})",
-            f"extractBits({x}, {y} % 16u, 9u)",
+            f"{self.pick(*counts, 'reverseBits', 'firstLeadingBit', '~')}({x})",
+            self.pick(*fields),
+            self.pick(*packed),
+            f"dot(clamp(vec2u({x}, {y}), v.xy >> vec2u(9u), v.xy), vec2u({z}, 3u))",
             f"data[{x} % arrayLength(&data)]",
             f"data[own + ({x} & {self.pick(0, 1)}u)]",
             f"{self.pick('many', 'few')}[{x} % 3u * {self.pick(0, 1)}u]",
             f"(many[{x} % 20u] + params.table[{y} % 4u])",
             f"u32(abs(floor(f32({x} & 255u) * 0.25 - f32({y} & 63u) * f32(a & 7u))))",
         ]
+        kind = self.random.randrange(len(forms) + 1)
         return forms[kind] if kind < len(forms) else f"select({x}, {y}, {self.condition()})"
 
     def condition(self) -> str:

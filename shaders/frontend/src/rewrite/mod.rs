@@ -1,6 +1,7 @@
 //! Changes to a module that keep its meaning, and that spare a backend or a driver a form which it
 //! mishandles.
 
+mod arithmetic;
 mod bindings;
 mod booleans;
 mod else_chains;
@@ -9,8 +10,6 @@ mod lanes;
 mod loop_check;
 mod pointers;
 mod renumber;
-mod rounding;
-mod shifts;
 mod wide_bits;
 
 pub use bindings::rebind;
@@ -18,10 +17,7 @@ pub use else_chains::flatten_else_chains;
 pub use endless_loops::return_after_endless_loops;
 pub use lanes::make_lanes_unsigned;
 use naga::compact::{KeepUnused, compact};
-use naga::valid::{Capabilities, FunctionInfo, ModuleInfo, ValidationFlags, Validator};
-use naga::{
-    Arena, Block, Expression, Function, Handle, Module, Span, Statement, Type, UniqueArena,
-};
+use naga::{Arena, Block, Expression, Handle, Module, Span, Statement};
 pub use pointers::name_shared_variables;
 
 use crate::Shader;
@@ -33,12 +29,11 @@ impl Shader<'_> {
     /// 0, and the bindings from there on move up by one. It raises
     /// [`Faults::LOOP_LIMIT`](registry_core::Faults::LOOP_LIMIT) if the driver cut a loop short.
     pub fn into_portable(mut self, fault_binding: Option<u32>) -> Module {
-        each_function(&mut self.module, &self.info, shifts::wrap_counts);
-        // That has renumbered the expressions.
-        let validator = &mut Validator::new(ValidationFlags::empty(), Capabilities::all());
-        if let Ok(info) = validator.validate(&self.module) {
-            each_function(&mut self.module, &info, rounding::spell_out_doubles);
+        let Module { functions, entry_points, types, .. } = &mut self.module;
+        for (handle, function) in functions.iter_mut() {
+            arithmetic::spell_out(function, &self.info[handle], types);
         }
+        arithmetic::spell_out(&mut entry_points[0].function, self.info.get_entry_point(0), types);
         booleans::store_as_words(&mut self.module);
         pointers::pass_whole_variables(&mut self.module);
         compact(&mut self.module, KeepUnused::No);
@@ -46,20 +41,6 @@ impl Shader<'_> {
             loop_check::add(&mut self.module, binding);
         }
         self.module
-    }
-}
-
-/// Rewrites each function, with the types of its expressions.
-fn each_function(
-    module: &mut Module,
-    info: &ModuleInfo,
-    rewrite: fn(&mut Function, &FunctionInfo, &UniqueArena<Type>),
-) {
-    for (handle, function) in module.functions.iter_mut() {
-        rewrite(function, &info[handle], &module.types);
-    }
-    for (at, entry) in module.entry_points.iter_mut().enumerate() {
-        rewrite(&mut entry.function, info.get_entry_point(at), &module.types);
     }
 }
 
