@@ -1,5 +1,4 @@
-// Bit fields of words that all invocations share, at places in which they differ. NVIDIA's compilers
-// take such a field for uniform, which shows when it is an index into a uniform.
+// Bit fields of words and vectors that all invocations share, at places in which they differ.
 
 struct Shared { words: vec4u, table: vec4u }
 

@@ -119,6 +119,18 @@ def subgroups(device: rh.Device) -> None:
     assert_array_equal(totals.numpy(), [x.sum(), x.max()])
 
 
+def subgroups_in_rows(device: rh.Device) -> None:
+    z, y, x = np.indices((4, 6, 10))
+    for entry, rows in ("overridden", 3), ("overridden", 1), ("fixed", 6):
+        given, grid = {"cells": ((4, 6, 10, 4), "u32")}, (10, 6, 4)
+        kernel = load("subgroups_in_rows", entry)
+        cells = kernel.run(given, overrides={"rows": rows}, invocations=grid, device=device)["cells"]
+        local = x % 5 + 10 * (y % rows) + 100 * (z % 2)
+        group = x // 5 + 10 * (y // rows) + 100 * (z // 2)
+        place = x % 5 + 5 * (y % rows) + 5 * rows * (z % 2)
+        assert_array_equal(cells.numpy(), np.stack([local, group, place, place], -1))
+
+
 def pointers(device: rh.Device) -> None:
     first, second, i = words(32), words(5), np.arange(32)
     given = {"first": first, "second": second, "results": ((32, 2), "u32")}
@@ -140,6 +152,6 @@ CASES: dict[str, Callable[[rh.Device], None]] = {
     case.__name__: case
     for case in (
         *(any_order, in_place, in_a_graph, writable_input, overrides, uniforms),
-        *(entry_points, immediates, subgroups, pointers, unguarded),
+        *(entry_points, immediates, subgroups, subgroups_in_rows, pointers, unguarded),
     )
 }

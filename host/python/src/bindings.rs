@@ -1,7 +1,7 @@
 //! Python's values as those of a WGSL kernel's variables.
 
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyBytes, PyList, PyMapping, PyMemoryView, PyString, PyTuple};
+use pyo3::types::{PyByteArray, PyBytes, PyMapping, PyMemoryView, PySequence, PyString};
 use registry_host::wgsl::{Interface, Parts, Space, Type};
 use registry_host::{self as host, KernelBindings, KernelScalar, KernelValue};
 
@@ -106,7 +106,13 @@ fn is_array(value: &Object<'_>) -> PyResult<bool> {
     value.hasattr("__array_interface__")
 }
 
-/// What only a whole variable can be: zeros, bytes, or an array to upload.
+fn is_bytes(value: &Object<'_>) -> bool {
+    value.is_instance_of::<PyBytes>()
+        || value.is_instance_of::<PyByteArray>()
+        || value.is_instance_of::<PyMemoryView>()
+}
+
+/// What only a whole variable can be: bytes, or an array to upload.
 fn whole(
     device: &host::Device,
     name: &str,
@@ -115,21 +121,8 @@ fn whole(
 ) -> PyResult<KernelValue> {
     if value.is_instance_of::<Tensor>() {
         return part(name, value, 0);
-    } else if let Some((shape, dtype)) = shape_and_dtype(value)? {
-        let wrong = |_| {
-            error::argument(
-                value.py(),
-                "wgsl",
-                &format!("the shape for `{name}` is counts, not {shape:?}"),
-            )
-        };
-        let shape =
-            shape.extract().map(|len| vec![len]).or_else(|_| shape.extract()).map_err(wrong)?;
-        return Ok(KernelValue::Zeros(values::dtype(&dtype)?, shape));
     }
-    let mut is_bytes = value.is_instance_of::<PyBytes>()
-        || value.is_instance_of::<PyByteArray>()
-        || value.is_instance_of::<PyMemoryView>();
+    let mut is_bytes = is_bytes(value);
     if is_array(value)? {
         let dtype = value.getattr("dtype")?;
         let is_record = !dtype.getattr("names")?.is_none();
@@ -150,12 +143,38 @@ fn whole(
     Ok(KernelValue::Bytes(bytes.cast::<PyBytes>()?.as_bytes().to_vec()))
 }
 
-/// The two halves of `(shape, dtype)`. A pair of numbers or of lists is a value.
-fn shape_and_dtype<'py>(value: &Object<'py>) -> PyResult<Option<(Object<'py>, Object<'py>)>> {
-    let Ok((shape, dtype)) = value.extract::<(Object<'py>, Object<'py>)>() else { return Ok(None) };
-    let is_dtype =
-        dtype.is_instance_of::<PyString>() || dtype.is_callable() || dtype.hasattr("kind")?;
-    Ok(is_dtype.then_some((shape, dtype)))
+/// What `(shape, dtype)` stands for. A pair of numbers or of lists is a value.
+fn zeros(name: &str, value: &Object<'_>) -> PyResult<Option<KernelValue>> {
+    let Ok((shape, dtype)) = value.extract::<(Object<'_>, Object<'_>)>() else { return Ok(None) };
+    if !(dtype.is_instance_of::<PyString>() || dtype.is_callable() || dtype.hasattr("kind")?) {
+        return Ok(None);
+    }
+    let wrong = |problem: String| error::argument(value.py(), "wgsl", &problem);
+    let counts = shape.extract().map(|len| vec![len]).or_else(|_| shape.extract());
+    let counts =
+        counts.map_err(|_| wrong(format!("the shape for `{name}` is counts, not {shape:?}")))?;
+    let dtype = values::dtype(&dtype).map_err(|_| {
+        wrong(format!(
+            "zeros for `{name}` need a tensor's dtype, not {dtype:?}: u32 suits any struct"
+        ))
+    })?;
+    Ok(Some(KernelValue::Zeros(dtype, counts)))
+}
+
+/// The members of a mapping, a named tuple or a dataclass.
+fn members<'py>(value: &Object<'py>) -> PyResult<Option<Vec<(String, Object<'py>)>>> {
+    if let Ok(mapping) = value.cast::<PyMapping>() {
+        return mapping.items()?.extract().map(Some);
+    }
+    let names = match value.getattr_opt("__dataclass_fields__")? {
+        None => value.getattr_opt("_fields")?,
+        names => names,
+    };
+    let member = |name: PyResult<Object<'py>>| {
+        let name: String = name?.extract()?;
+        value.getattr(&name).map(|member| (name, member))
+    };
+    names.map(|names| names.try_iter()?.map(member).collect()).transpose()
 }
 
 fn part(name: &str, value: &Object<'_>, depth: usize) -> PyResult<KernelValue> {
@@ -164,22 +183,27 @@ fn part(name: &str, value: &Object<'_>, depth: usize) -> PyResult<KernelValue> {
         Err(error::argument(py, "wgsl", &format!("the value for `{name}` nests too deeply")))
     } else if let Ok(tensor) = value.cast::<Tensor>() {
         Ok(tensor.get().host(py)?.into())
-    } else if value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>() {
-        value
-            .try_iter()?
-            .map(|item| part(name, &item?, depth + 1))
-            .collect::<PyResult<_>>()
-            .map(KernelValue::List)
     } else if let Some(number) = number(value)? {
         Ok(number.into())
-    } else if let Ok(members) = value.cast::<PyMapping>() {
-        let members: Vec<(String, Object<'_>)> = members.items()?.extract()?;
+    } else if let Some(zeros) = zeros(name, value)? {
+        Ok(zeros)
+    } else if let Some(members) = members(value)? {
         let member = |(key, value): (String, Object<'_>)| {
             part(&format!("{name}.{key}"), &value, depth + 1).map(|value| (key, value))
         };
         members.into_iter().map(member).collect::<PyResult<_>>().map(KernelValue::Fields)
     } else if is_array(value)? {
         part(name, &value.call_method0("tolist")?, depth + 1)
+    } else if let Some(items) = value
+        .cast::<PySequence>()
+        .ok()
+        .filter(|_| !is_bytes(value) && !value.is_instance_of::<PyString>())
+    {
+        items
+            .try_iter()?
+            .map(|item| part(name, &item?, depth + 1))
+            .collect::<PyResult<_>>()
+            .map(KernelValue::List)
     } else {
         let kind = value.get_type().name()?;
         let problem =

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from collections import namedtuple
+from dataclasses import make_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +60,8 @@ def test_a_variable_takes_members_numbers_bytes_records_or_a_tensor(cpu: rh.Devi
     forms = [
         PARAMS,
         [0.5, 2, [2, 4]],
+        namedtuple("P", "count dt wind")(2, 0.5, namedtuple("V", "y x")(4, 2)),
+        make_dataclass("P", ["wind", "count", "dt"])(range(2, 5, 2), 2, 0.5),
         np.array([0.5, 2, 2, 4]),
         record,
         record.tobytes(),
@@ -68,6 +72,46 @@ def test_a_variable_takes_members_numbers_bytes_records_or_a_tensor(cpu: rh.Devi
     for params in forms:
         assert_array_equal(step(cpu, {"params": params}), [[1, 2, 3], [1, 2, 4]], str(params))
     assert_array_equal(step(cpu, {"places": [[1, 1, 1], [0, 0, 9]]}), [[2, 3, 4], [1, 2, 13]])
+
+
+def test_the_array_that_ends_a_struct_takes_a_tensor_or_zeros(cpu: rh.Device) -> None:
+    kernel = rh.CustomKernel.wgsl("""
+        struct Particle { place: vec2f, kind: u32, age: f32 }
+        struct Wrapped { items: array<Particle> }
+        struct Counted { scale: f32, items: array<vec2f> }
+        @group(0) @binding(0) var<storage> given: Counted;
+        @group(0) @binding(1) var<storage, read_write> made: Wrapped;
+        @compute @workgroup_size(1) fn main(@builtin(global_invocation_id) id: vec3u) {
+            made.items[id.x].place += given.items[id.x] * given.scale;
+        }""")
+    items, ones = cpu.upload([[1, 2], [3, 4]], "f32"), cpu.upload(np.ones((2, 4), np.float32))
+    for given, made, expected in [
+        (items, ((2, 4), "f32"), [[10, 20, 0, 0], [30, 40, 0, 0]]),
+        (items, ones, [[11, 21, 1, 1], [31, 41, 1, 1]]),
+        (((2, 2), "f32"), ones, np.ones((2, 4))),
+    ]:
+        written = kernel.run({"given": {"scale": 10, "items": given}, "made.items": made})
+        assert_array_equal(written["made"].numpy(), expected)
+    with pytest.raises(rh.ArgumentError, match=r"`given.items` .* is f32 \[3\]"):
+        kernel.run({"given": {"scale": 1, "items": cpu.zeros(3)}, "made": ones})
+
+
+def test_an_entry_point_runs_beside_one_that_passes_a_buffer_and_samples(cpu: rh.Device) -> None:
+    kernel = rh.CustomKernel.wgsl("""
+        @group(0) @binding(0) var<storage, read_write> y: array<f32>;
+        @group(0) @binding(1) var image: texture_2d<f32>;
+        @group(0) @binding(2) var how: sampler;
+        @group(0) @binding(3) var canvas: texture_storage_2d<r32float, write>;
+        fn paint(from_: ptr<storage, f32, read_write>) {
+            let at = textureDimensions(image, 1) / 2;
+            let sampled = textureSampleGrad(image, how, vec2(*from_), vec2(0.5), vec2(0.25));
+            textureStore(canvas, at, sampled + textureLoad(image, at, 0));
+        }
+        @compute @workgroup_size(1) fn painted() { paint(&y[1]); }
+        @compute @workgroup_size(1) fn plain() { y[0] = 7; }""")
+    assert kernel.run({"y": cpu.zeros(1)}, entry="plain")["y"].numpy() == [7]
+    with pytest.raises(rh.ArgumentError, match="`image` is a texture"):
+        kernel.run({"y": cpu.zeros(1)}, entry="painted")
 
 
 @pytest.mark.parametrize("route", ["cpu", "lavapipe"])
@@ -98,6 +142,9 @@ def test_a_mistake_names_the_variable_and_what_it_needs(
         ({"params": np.zeros((), [("dt", "f8"), ("count", "u8")])}, {}, "8 bytes of `dt` at 0"),
         ({"params.dt": 1}, {}, "`params.dt` is given twice"),
         ({"places": (0, "f32")}, {}, "`places` .* at least 16 bytes"),
+        ({"params": PARAMS | {"wind": {"x": 1, "z": 2}}}, {}, "`params.wind` .* by name are x, y"),
+        ({"places": (2, np.dtype([("p", "f4", 4)]))}, {}, "zeros for `places` need a tensor's"),
+        ({"kinds": np.ones(8, bool)}, {}, "`kinds` .* is bool .* `cast` it to u32"),
         ({"kinds": np.array([1, 2])}, {}, "`kinds` .* is i64"),
         ({"kinds": rh.open("cpu").zeros(2)}, {}, "`kinds` is on cpu:0"),
         ({"kinds": [1, 2, 3]}, {}, "give `invocations`.* `kinds` has 3 .* `places` has 2"),
@@ -136,6 +183,12 @@ def test_every_compile_error_has_its_line(routes: dict[str, rh.Device], route: s
                 {"y": routes[route].zeros(1)}
             )
         assert raised.value.line == line, raised.value
+    cooperative = f"""enable wgpu_cooperative_matrix; {output.replace("u32", "f32")}
+        @group(0) @binding(1) var<uniform> n: u32;
+        {entry}{{ coopStore(coop_mat16x16<f32, C>(), &y[n * n + n], n); }}"""
+    with pytest.raises(rh.CompileError, match="a feature that this device lacks") as raised:
+        rh.CustomKernel.wgsl(cooperative).run({"y": routes[route].zeros(512), "n": 1})
+    assert raised.value.line in (3, 4), raised.value
 
 
 def test_the_interface_is_the_same_from_an_isolated_device(cpu: rh.Device) -> None:

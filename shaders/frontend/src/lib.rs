@@ -30,6 +30,7 @@ mod rewrite;
 mod setup;
 mod shader;
 mod size;
+mod specialise;
 mod stack;
 #[cfg(target_family = "wasm")]
 mod write;

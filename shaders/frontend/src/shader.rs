@@ -1,20 +1,17 @@
 //! From source text to a validated module that has one entry point and no overrides.
 
-use std::borrow::Cow;
-
-use naga::back::PipelineConstants;
-use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
 use naga::compact::{KeepUnused, compact};
 use naga::valid::{
     Capabilities, FunctionInfo, ModuleInfo, ValidationError, ValidationFlags, Validator,
 };
 use naga::{AddressSpace, EntryPoint, GlobalVariable, Handle, Module, ResourceBinding};
-use naga::{Expression, MathFunction, Override, ShaderStage, Span};
-use registry_core::wgsl::{Interface, choose_entry_point};
+use naga::{Expression, MathFunction, Span};
+use registry_core::wgsl::Interface;
 
-use crate::error::with_causes;
 use crate::guard::{Measured, Parsed};
-use crate::{Error, Setup, Size, rewrite, stack};
+use crate::rewrite::{self, axes};
+use crate::specialise::{choose_entry, specialise};
+use crate::{Error, Setup, Size, stack};
 
 const LACKING: &str = "the kernel uses a feature that this device lacks";
 
@@ -115,8 +112,9 @@ impl Parsed {
         error.or_at(source, self.entry_span(&entry.name))
     }
 
-    fn validate(&self, source: &str, capabilities: Capabilities) -> Result<ModuleInfo, Error> {
-        let info = Validator::new(ValidationFlags::all(), capabilities).validate(&self.module);
+    fn validate(&mut self, source: &str, capabilities: Capabilities) -> Result<ModuleInfo, Error> {
+        let mut validator = Validator::new(ValidationFlags::all(), capabilities);
+        let info = axes::with_one_axis(&mut self.module, |module| validator.validate(module));
         info.map_err(|error| {
             let entry = match error.as_inner() {
                 ValidationError::EntryPoint { name, .. } => self.entry_span(name),
@@ -204,52 +202,4 @@ impl<'a> Shader<'a> {
     pub fn error(&self, span: Span, message: impl Into<String>) -> Error {
         Error::at(self.source, span, message).or_at(self.source, self.entry_span)
     }
-}
-
-/// The module with one entry point and its overrides evaluated, or `None` if it is so already.
-fn specialise(
-    source: &str,
-    module: &Module,
-    info: &ModuleInfo,
-    setup: &Setup,
-) -> Result<Option<Module>, Error> {
-    let entry = Some((ShaderStage::Compute, choose_entry(module, setup)?));
-    let mut constants = PipelineConstants::default();
-    for (name, bits) in &setup.overrides {
-        let found = module.overrides.iter().find(|(_, it)| it.name.as_ref() == Some(name));
-        let unknown = || Error::of_caller(format!("the source has no override `{name}`"));
-        // naga knows one that has an `@id` by that alone.
-        let key = found.ok_or_else(unknown)?.1.id.map_or_else(|| name.clone(), |id| id.to_string());
-        constants.insert(key, f64::from_bits(*bits));
-    }
-    match process_overrides(module, info, entry, &constants) {
-        Ok((Cow::Owned(module), _)) => Ok(Some(module)),
-        Ok((Cow::Borrowed(_), _)) => Ok(None),
-        Err(PipelineConstantError::MissingValue(key)) => {
-            let has_key = |it: &Override| {
-                it.name.as_ref() == Some(&key) || it.id.is_some_and(|id| id.to_string() == key)
-            };
-            let found = module.overrides.iter().find(|(_, it)| has_key(it));
-            let name = found.and_then(|(_, it)| it.name.as_ref()).unwrap_or(&key);
-            let span = found.map(|(handle, _)| module.overrides.get_span(handle));
-            let message = format!("the override `{name}` has no default: give it a value");
-            Err(Error::at(source, span.unwrap_or_default(), message).blaming_the_caller())
-        }
-        Err(error) => {
-            let message = format!("override: {}", with_causes(&error));
-            let is_named = |name: &String| message.contains(&format!("'{name}'"));
-            let mut overrides = module.overrides.iter();
-            let blamed = overrides.find(|(_, it)| it.name.as_ref().is_some_and(is_named));
-            let blamed = blamed.or(module.overrides.iter().next());
-            let span = blamed.map(|(handle, _)| module.overrides.get_span(handle));
-            Err(Error::at(source, span.unwrap_or_default(), message))
-        }
-    }
-}
-
-fn choose_entry<'m>(module: &'m Module, setup: &Setup) -> Result<&'m str, Error> {
-    let compute = module.entry_points.iter().filter(|entry| entry.stage == ShaderStage::Compute);
-    let names: Vec<&str> = compute.map(|entry| entry.name.as_str()).collect();
-    let chosen = choose_entry_point(&names, setup.entry.as_deref());
-    chosen.map(|at| names[at]).map_err(Error::of_caller)
 }

@@ -75,9 +75,11 @@ fn the_command_binds_by_name_on_a_machine_with_no_gpu() {
     let scale = |params: &[&str]| {
         run("any_order", &[&["scaled=zeros:f32:3", "source=[1,2,3]"], params].concat())
     };
+    std::fs::write(machine.path("p.json"), "\u{feff}{\"scale\": 2,\r\n \"count\": 2}\r\n").unwrap();
     for params in [
         &["params.scale=2", "params.count=2"][..],
         &["params=[2,2]"],
+        &["params=p.json"],
         &[r#"params={"count":2,"scale":2}"#],
     ] {
         assert_eq!(scale(params).exits(0).stdout, "scaled =\n[2.0, 4.0, 0.0]\n");
@@ -95,6 +97,9 @@ fn the_command_binds_by_name_on_a_machine_with_no_gpu() {
         .complains("0.5 doesn't fit `params.count`");
     scale(&["params=[2,2]", "source=[1]"]).exits(2).complains("`source` is given twice");
     scale(&["params={2}"]).exits(2).complains("JSON");
+    for typed in ["params=2,2", "params=0xff", "params=zeros", "params=absent.npy"] {
+        scale(&[typed]).exits(2).complains("params: expected a file that exists, a decimal number");
+    }
     scale(&["[2,2]"]).exits(2).complains("has no name");
     run("overrides", &["values=[1]"]).exits(2).complains("`width` has no default");
 }

@@ -18,8 +18,8 @@ pub struct KernelBindings(pub(super) Vec<(String, KernelValue)>);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum KernelValue {
-    /// A tensor's bytes, in row-major order. As a member of a struct, it gives the 32-bit scalar or
-    /// vector there, which can then differ between the replays of a graph.
+    /// A tensor's bytes, in row-major order. As a member of a struct, it gives the 32-bit numbers
+    /// there, which can then differ between the replays of a graph.
     Tensor(Tensor),
     /// A new tensor of zeros.
     Zeros(DType, Vec<usize>),
@@ -28,7 +28,7 @@ pub enum KernelValue {
     /// The elements or members in order, where a matrix goes column by column. Lists of numbers may
     /// be nested or flat.
     List(Vec<KernelValue>),
-    /// A struct's members by name. One whose name starts with `_` is zero if it is left out.
+    /// A struct's members by name, or a vector's `x`, `y`, `z` and `w`. One whose name starts with `_` is zero if it is left out.
     Fields(Vec<(String, KernelValue)>),
     /// A whole variable that the caller has laid out.
     Bytes(Vec<u8>),

@@ -109,6 +109,19 @@ impl Contents {
                     self.write_member(types, member, value, name, offset)?;
                 }
             }
+            (&Parts::Elements { count: Some(count), .. }, KernelValue::Fields(fields))
+                if declared.name.starts_with("vec") =>
+            {
+                let letters = &["x", "y", "z", "w"][..4.min(count as usize)];
+                let find = |letter: &&str| fields.iter().find(|(given, _)| given == letter);
+                let items = letters.iter().filter_map(find).map(|(_, value)| value.clone());
+                let items: Vec<_> = items.collect();
+                if items.len() != letters.len() || fields.len() != letters.len() {
+                    let (ty, letters) = (&declared.name, letters.join(", "));
+                    return Err(format!("`{name}` is {ty}, so its members by name are {letters}"));
+                }
+                self.write(types, ty, &KernelValue::List(items), name, offset)?;
+            }
             (&Parts::Elements { ty, count, stride }, KernelValue::List(items))
                 if count.is_none_or(|count| count as usize == items.len()) =>
             {
@@ -118,7 +131,12 @@ impl Contents {
                 }
             }
             (_, KernelValue::Tensor(tensor)) => {
-                self.write_tensor(types, ty, tensor, name, offset)?
+                let dtype =
+                    self.reserve(types, ty, tensor.dtype(), tensor.shape(), name, offset)?;
+                self.tensors.push((offset, dtype, tensor.clone()));
+            }
+            (_, KernelValue::Zeros(dtype, shape)) => {
+                self.reserve(types, ty, *dtype, shape, name, offset)?;
             }
             _ => {
                 return Err(format!(
@@ -168,38 +186,39 @@ impl Contents {
         Ok(())
     }
 
-    fn write_tensor(
+    /// Makes room for a tensor of `given` as a part of a variable, and gives the part's own dtype.
+    fn reserve(
         &mut self,
         types: Types<'_>,
         ty: usize,
-        tensor: &Tensor,
+        given: DType,
+        shape: &[usize],
         name: &str,
         offset: usize,
-    ) -> Result<(), String> {
-        let declared = &types.0.types[ty];
-        let is_dense = types.scalars(ty).0.saturating_mul(4) == declared.bytes as usize;
+    ) -> Result<DType, String> {
+        let (declared, (fixed, each)) = (&types.0.types[ty], types.scalars(ty));
+        let is_dense = fixed.saturating_add(each).saturating_mul(4) == declared.bytes as usize;
         let dtype = match types.only_scalar(ty) {
             Some(Scalar::F32) if is_dense => DType::F32,
             Some(Scalar::I32) if is_dense => DType::I32,
             Some(Scalar::U32) if is_dense => DType::U32,
             _ => {
                 return Err(format!(
-                    "`{name}` is {}: a tensor can give the whole variable, or a part of fixed size with only 32-bit numbers and no padding",
+                    "`{name}` is {}: a tensor can give the whole variable, or a part with one type of 32-bit numbers and no padding",
                     declared.name
                 ));
             }
         };
-        let is_exact =
-            tensor.dtype().size() <= 4 && (dtype.is_float() || !tensor.dtype().is_float());
-        if !is_exact || 4 * tensor.len() != declared.bytes as usize {
-            let (given, shape) = (tensor.dtype(), tensor.shape());
+        let len = shape.iter().fold(1usize, |len, &extent| len.saturating_mul(extent));
+        let is_exact = given.size() <= 4 && (dtype.is_float() || !given.is_float());
+        let fills = if each > 0 { len > 0 && len.is_multiple_of(each) } else { len == fixed };
+        if !is_exact || !fills {
             return Err(format!(
                 "`{name}` is {}, but its tensor is {given} {shape:?}",
                 declared.name
             ));
         }
-        self.tensors.push((offset, dtype, tensor.clone()));
-        self.reach(offset.saturating_add(declared.bytes as usize), name)
+        self.reach(offset.saturating_add(len.saturating_mul(4)), name).map(|()| dtype)
     }
 
     /// The same as a tensor, whose dtype is that of all its scalars, or else `u32`.
@@ -296,6 +315,8 @@ pub fn check_tensor(
         && !(is_raw && (types.has_struct(variable.ty) || declared.name.contains("atomic<")))
     {
         wrong(&format!("`cast` it to {wanted}"))
+    } else if dtype == DType::Bool {
+        wrong("`cast` it to u32, or to u8 if the kernel reads four flags from a word")
     } else if dtype.size() == 8 && !types.has_wide_scalar(variable.ty) && element != "vec2<u32>" {
         wrong("`cast` it to a 32-bit dtype, since the kernel would read halves of its elements")
     } else if matches!(variable.space, Space::Uniform | Space::Immediate)

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Record;
 use crate::cli::run::read_source;
 use crate::cli::{Context, Failure, Outcome};
-use crate::wgsl::{EntryPoint, Interface, Parts, Variable};
+use crate::wgsl::{EntryPoint, Interface, Parts, Space, Variable};
 
 pub(super) fn inspect(context: &mut Context, path: &Path, record: &mut Record) -> Outcome {
     let interface = registry_wgsl::interface(&read_source(path)?)
@@ -71,5 +71,6 @@ fn variable(interface: &Interface, variable: &Variable) -> String {
     let place = variable.group.zip(variable.binding);
     let place = place.map(|(group, binding)| format!("@group({group}) @binding({binding}) "));
     let (space, ty) = (variable.space, &interface.types[variable.ty].name);
-    format!("{}{space} {}: {ty}", place.unwrap_or_default(), variable.name)
+    let note = if space == Space::Handle { ", which can't be bound" } else { "" };
+    format!("{}{space} {}: {ty}{note}", place.unwrap_or_default(), variable.name)
 }

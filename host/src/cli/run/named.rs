@@ -1,8 +1,11 @@
 //! `registry-host run KERNEL.wgsl NAME=INPUT...`.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::input::Input;
+use super::literal::Literal;
 use super::output::Outputs;
 use super::{Run, kernel, print};
 use crate::cli::Context;
@@ -71,26 +74,36 @@ impl Run {
     }
 }
 
-/// The value of `text` if it is `zeros:DTYPE:SHAPE`, or numbers that name no dtype. Those take the
-/// types that the kernel declares.
+/// The value of `text` if it is `zeros:DTYPE:SHAPE`, or numbers that name no dtype, which may be in a
+/// JSON file. Those take the types that the kernel declares.
 fn written_out(name: &str, text: &str) -> Result<Option<KernelValue>> {
     let wrong =
         |expected: &str| Error::argument(name, format!("expected {expected}, not {text:?}"));
-    if Input::names_a_file(text) {
+    let of_text = |json: &str| serde_json::from_str(json).ok().as_ref().and_then(of_json);
+    let path = Path::new(text);
+    if path.is_file() && path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
+        let value = of_text(&kernel::read_source(path)?);
+        value.map(Some).ok_or_else(|| wrong("a file of numbers in JSON"))
+    } else if Input::names_a_file(text) {
         Ok(None)
     } else if let Some(rest) = text.strip_prefix("zeros:") {
         let (dtype, shape) = kernel::output(rest)
             .ok_or_else(|| wrong("a dtype and a shape, as in zeros:u32:256"))?;
         Ok(Some(KernelValue::Zeros(dtype, shape)))
     } else if text.trim_start().starts_with(['[', '{']) {
-        let value = serde_json::from_str(text).ok().as_ref().and_then(of_json);
-        value.map(Some).ok_or_else(|| wrong(r#"numbers in JSON, as in [1, 2] or {"dt": 0.1}"#))
+        of_text(text)
+            .map(Some)
+            .ok_or_else(|| wrong(r#"numbers in JSON, as in [1, 2] or {"dt": 0.1}"#))
     } else if text.trim().parse::<f64>().is_ok() || ["true", "false"].contains(&text) {
         kernel::scalar(text)?
             .map(|number| Some(number.into()))
             .ok_or_else(|| wrong("a number that an f64 holds"))
-    } else {
+    } else if Literal::looks_like(text) {
         Ok(None)
+    } else {
+        Err(wrong(
+            "a file that exists, a decimal number, JSON such as [1, 2], or zeros:DTYPE:SHAPE",
+        ))
     }
 }
 

@@ -19,7 +19,7 @@ use naga::{GlobalVariable, Handle, Literal, LocalVariable, Module, ResourceBindi
 use naga::{Statement, StorageAccess, Type, TypeInner};
 use registry_core::Faults;
 
-use super::evaluate;
+use super::{demote_entry_point, evaluate};
 
 const NOWHERE: Span = Span::UNDEFINED;
 
@@ -77,20 +77,12 @@ fn declare_flag(module: &mut Module, binding: u32) -> Handle<GlobalVariable> {
     module.global_variables.append(flag, NOWHERE)
 }
 
-/// Makes the entry point an ordinary function, so that its `return`s lead to the check, and gives
-/// the start of a new entry point that calls it.
+/// The start of a new entry point that calls the original, whose `return`s then lead to the check.
 fn calling_the_original(module: &mut Module) -> Function {
-    let mut original = std::mem::take(&mut module.entry_points[0].function);
-    let mut entry = Function {
-        name: original.name.take(),
-        arguments: original.arguments.clone(),
-        ..Function::default()
-    };
-    original.arguments.iter_mut().for_each(|argument| argument.binding = None);
+    let (function, mut entry) = demote_entry_point(module);
     let arguments = (0..entry.arguments.len() as u32)
         .map(|at| entry.expressions.append(Expression::FunctionArgument(at), NOWHERE))
         .collect();
-    let function = module.functions.append(original, NOWHERE);
     entry.body.push(Statement::Call { function, arguments, result: None }, NOWHERE);
     entry
 }

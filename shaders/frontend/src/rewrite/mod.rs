@@ -2,6 +2,7 @@
 //! mishandles.
 
 mod arithmetic;
+pub mod axes;
 mod bindings;
 mod booleans;
 mod else_chains;
@@ -17,7 +18,7 @@ pub use else_chains::flatten_else_chains;
 pub use endless_loops::return_after_endless_loops;
 pub use lanes::make_lanes_unsigned;
 use naga::compact::{KeepUnused, compact};
-use naga::{Arena, Block, Expression, Handle, Module, Span, Statement};
+use naga::{Arena, Block, Expression, Function, Handle, Module, Span, Statement};
 pub use pointers::name_shared_variables;
 
 use crate::Shader;
@@ -36,12 +37,26 @@ impl Shader<'_> {
         arithmetic::spell_out(&mut entry_points[0].function, self.info.get_entry_point(0), types);
         booleans::store_as_words(&mut self.module);
         pointers::pass_whole_variables(&mut self.module);
+        axes::flatten(&mut self.module);
         compact(&mut self.module, KeepUnused::No);
         if let Some(binding) = fault_binding {
             loop_check::add(&mut self.module, binding);
         }
         self.module
     }
+}
+
+/// Makes the entry point an ordinary function. It gives that, and an empty function with its name and
+/// its inputs to put in its place.
+fn demote_entry_point(module: &mut Module) -> (Handle<Function>, Function) {
+    let mut original = std::mem::take(&mut module.entry_points[0].function);
+    let entry = Function {
+        name: original.name.take(),
+        arguments: original.arguments.clone(),
+        ..Function::default()
+    };
+    original.arguments.iter_mut().for_each(|argument| argument.binding = None);
+    (module.functions.append(original, Span::UNDEFINED), entry)
 }
 
 /// The blocks directly inside a statement.

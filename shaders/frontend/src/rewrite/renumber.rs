@@ -1,6 +1,7 @@
 //! Moves a function's expressions to a new arena, which is the only way to put others before them.
 
 use naga::{Arena, AtomicFunction, Block, Expression, Function, GatherMode, Handle, Statement};
+use naga::{ImageQuery, SampleLevel};
 
 use super::blocks_of;
 
@@ -10,7 +11,7 @@ type Id = Handle<Expression>;
 /// and may alter it and add expressions before it. Where it names one of `first`, that is used
 /// instead, which it may do only for expressions that need no `Emit`.
 ///
-/// Textures, ray queries and cooperative matrices are not handled, as no user's kernel has them.
+/// Ray tracing is not handled: it needs an acceleration structure, which can't be bound.
 pub fn renumber(
     function: &mut Function,
     first: Arena<Expression>,
@@ -59,6 +60,7 @@ fn operands(expression: &mut Expression) -> Vec<&mut Id> {
         | Expression::Relational { argument: only, .. }
         | Expression::As { expr: only, .. }
         | Expression::Bitcast { expr: only, .. }
+        | Expression::Derivative { expr: only, .. }
         | Expression::ArrayLength(only) => vec![only],
         Expression::Access { base, index } => vec![base, index],
         Expression::Binary { left, right, .. } => vec![left, right],
@@ -67,6 +69,33 @@ fn operands(expression: &mut Expression) -> Vec<&mut Id> {
         Expression::Math { arg, arg1, arg2, arg3, .. } => {
             std::iter::once(arg).chain(arg1).chain(arg2).chain(arg3).collect()
         }
+        Expression::ImageQuery { image, query: ImageQuery::Size { level: Some(level) } } => {
+            vec![image, level]
+        }
+        Expression::ImageQuery { image, .. } => vec![image],
+        Expression::ImageLoad { image, coordinate, array_index, sample, level } => {
+            [image, coordinate].into_iter().chain(array_index).chain(sample).chain(level).collect()
+        }
+        Expression::ImageSample {
+            image,
+            sampler,
+            coordinate,
+            array_index,
+            offset,
+            level,
+            depth_ref,
+            ..
+        } => {
+            let levels = match level {
+                SampleLevel::Exact(only) | SampleLevel::Bias(only) => vec![only],
+                SampleLevel::Gradient { x, y } => vec![x, y],
+                SampleLevel::Auto | SampleLevel::Zero => Vec::new(),
+            };
+            let optional = [array_index, offset, depth_ref].into_iter().flatten();
+            [image, sampler, coordinate].into_iter().chain(optional).chain(levels).collect()
+        }
+        Expression::CooperativeLoad { data, .. } => vec![&mut data.pointer, &mut data.stride],
+        Expression::CooperativeMultiplyAdd { a, b, c } => vec![a, b, c],
         _ => Vec::new(),
     }
 }
@@ -87,6 +116,14 @@ fn uses(statement: &mut Statement) -> Vec<&mut Id> {
             };
             [pointer, value].into_iter().chain(compare).chain(result).collect()
         }
+        Statement::ImageStore { image, coordinate, array_index, value }
+        | Statement::ImageAtomic { image, coordinate, array_index, value, .. } => {
+            [image, coordinate, value].into_iter().chain(array_index).collect()
+        }
+        Statement::CooperativeStore { target, data } => {
+            vec![target, &mut data.pointer, &mut data.stride]
+        }
+        Statement::DebugPrintf { arguments, .. } => arguments.iter_mut().collect(),
         Statement::WorkGroupUniformLoad { pointer, result } => vec![pointer, result],
         Statement::Call { arguments, result, .. } => arguments.iter_mut().chain(result).collect(),
         Statement::SubgroupBallot { result, predicate } => {
