@@ -250,6 +250,24 @@ def control() -> Case:
     return Case({"buffer0": words()}, np.array([row(x) for x in words().tolist()], np.uint32))
 
 
+def exits() -> Case:
+    def row(x: int) -> list[int]:
+        path = [(x << 30) + 1]
+        while path[-1] > 1 and len(path) <= (150 if x % 2 else 200):
+            path.append(3 * path[-1] + 1 if path[-1] % 2 else path[-1] // 2)
+        digits = [int(digit) for digit in reversed(str(x))]
+        sums = sum(digit * (place + 101) for place, digit in enumerate(digits))
+        keys = "".join(sorted(str((x >> 2 * at) % 8) for at in range(4)))
+        squares = np.cumsum(np.arange(12) ** 2).tolist()
+        past = next((trip for trip, total in enumerate(squares) if total > x), squares[-1])
+        past = x - 990 if x >= 990 else past
+        return [path[-1], max(path), len(path) - 1, len(digits), sums, int(keys), past, 0]
+
+    data = words()
+    data[:4] = 0, 7, 993, 999
+    return Case({"buffer0": data}, np.array([row(x) for x in data.tolist()], np.uint64))
+
+
 def variables() -> Case:
     primes = [n for n in range(2, 62) if all(n % d for d in range(2, n))]
 
@@ -392,6 +410,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "conversions": conversions,
     "matrices": matrices,
     "control": control,
+    "exits": exits,
     "variables": variables,
     "layout": layout,
     "workgroup": workgroup,

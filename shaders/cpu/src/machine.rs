@@ -187,9 +187,14 @@ impl<'a> Machine<'a> {
                 Exit::Next => at + 1,
                 Exit::Jump(target) => target,
                 Exit::UniformBranch(slot, value, target) => {
-                    if (self.lanes::<u32>(slot)[0] != 0) == value { target } else { at + 1 }
+                    let jumps = (self.lanes::<u32>(slot)[0] != 0) == value;
+                    if jumps == (target > at) {
+                        self.execute(&kernel.steps[block.parting.clone()], warps);
+                    }
+                    if jumps { target } else { at + 1 }
                 }
                 Exit::Branch { staying, leaving } => {
+                    self.part(&kernel.steps[block.parting.clone()]);
                     self.park(self.context.leaving, leaving);
                     warps = self.context.staying;
                     staying
@@ -239,6 +244,16 @@ impl<'a> Machine<'a> {
         }
         self.context.masks = self.launched.1.masks;
         self.launched.1.warps
+    }
+
+    /// Runs steps on the lanes that the latest branch has made inactive.
+    #[inline]
+    fn part(&mut self, steps: &[Step]) {
+        if !steps.is_empty() && self.context.leaving != 0 {
+            std::mem::swap(&mut self.context.masks, &mut self.context.left);
+            self.execute(steps, self.context.leaving);
+            std::mem::swap(&mut self.context.masks, &mut self.context.left);
+        }
     }
 
     /// Makes the lanes that have left these warps wait at `block`.

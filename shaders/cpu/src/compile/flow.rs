@@ -62,6 +62,17 @@ impl Flow {
         node.target().map(|label| self.labels[&label])
     }
 
+    /// The later of the places to which the jump at `at` can send lanes, which is where they may wait.
+    /// Those that don't go round a loop again go on after it.
+    pub fn onward(&self, function: &Function, at: usize) -> Option<usize> {
+        let node = &function.nodes[at];
+        match (self.target(node)?, node.action) {
+            (to, _) if to > at => Some(to),
+            (_, Action::JumpIf { .. }) => Some(at + 1),
+            _ => None,
+        }
+    }
+
     /// The loops around a position, from the innermost out.
     pub fn loops_around(&self, position: usize) -> impl Iterator<Item = &Loop> {
         let get = |at: Option<usize>| Some(&self.loops[at?]);

@@ -29,7 +29,7 @@ pub fn fuse(function: &mut Function, varies: &[bool], set: InstructionSet) {
             (is_merged[inner], nodes[at]) = (true, node);
         }
         match nodes[at].action {
-            Action::Run(_) | Action::Move => {
+            Action::Run(_) | Action::Move | Action::Part => {
                 nodes[at].result.into_iter().for_each(|it| written[it] = Some(at))
             }
             _ => block_start = at,

@@ -2,6 +2,7 @@
 
 mod allocate;
 mod batch;
+mod exits;
 mod flow;
 mod fuse;
 mod node;
@@ -20,7 +21,7 @@ use allocate::{Allocation, allocate};
 pub(crate) use batch::{Batch, LANES};
 use flow::Flow;
 pub(crate) use node::Given;
-use node::{Action, Function, Node, Reach};
+use node::{Action, Form, Function, Node, Reach, Work};
 use uniformity::Uniformity;
 
 /// The most bytes of registers that one thread has.
@@ -44,6 +45,8 @@ pub struct Kernel {
 /// A basic block.
 pub(crate) struct Block {
     pub steps: Range<usize>,
+    /// The steps of the lanes that its branch sends to the later of two blocks.
+    pub parting: Range<usize>,
     pub exit: Exit,
 }
 
@@ -76,8 +79,11 @@ impl Kernel {
         let program = lower(shader, options)?;
         let mut function = select::select(&program, set)?;
         tidy::remove_dead_nodes(&mut function);
-        tidy::flatten_branches(&mut function, set);
         tidy::merge_jumps(&mut function);
+        tidy::split_conditions(&mut function, true);
+        tidy::flatten_branches(&mut function, set);
+        tidy::split_conditions(&mut function, false);
+        exits::copy_at_exits(&mut function);
         let flow = Flow::of(&function);
         let batch = Batch::new(&program, &function, &flow);
         let analyse = |function: &Function, flow: &Flow| {
@@ -159,16 +165,18 @@ impl Emitter<'_> {
             block_at.push(number);
             number += usize::from(node.target().is_some());
         }
-        let mut start = 0;
+        let (mut start, mut parting) = (0, Vec::new());
         for node in nodes {
             let target = flow.target(node).map_or(0, |position| block_at[position]);
             let exit = match node.action {
-                Action::Run(_) | Action::Move => {
+                Action::Run(_) | Action::Move | Action::Part => {
                     let is_early = node.result.is_some_and(|result| self.is_fixed[result]);
-                    self.steps(
-                        node,
-                        if is_early { &mut kernel.prologue } else { &mut kernel.steps },
-                    );
+                    let steps = match node.action {
+                        _ if is_early => &mut kernel.prologue,
+                        Action::Part => &mut parting,
+                        _ => &mut kernel.steps,
+                    };
+                    self.steps(node, steps);
                     continue;
                 }
                 Action::Label(_) => Exit::Next,
@@ -185,10 +193,13 @@ impl Emitter<'_> {
                     Exit::UniformBranch(self.allocation.slots[node.inputs[0]], value, target)
                 }
             };
-            kernel.blocks.push(Block { steps: start..kernel.steps.len(), exit });
+            let steps = start..kernel.steps.len();
+            kernel.steps.append(&mut parting);
             start = kernel.steps.len();
+            kernel.blocks.push(Block { parting: steps.end..start, steps, exit });
         }
-        kernel.blocks.push(Block { steps: start..kernel.steps.len(), exit: Exit::Next });
+        let steps = start..kernel.steps.len();
+        kernel.blocks.push(Block { steps, parting: 0..0, exit: Exit::Next });
     }
 
     fn step(&self, node: &Node, handler: Handler) -> Step {
@@ -207,7 +218,13 @@ impl Emitter<'_> {
         let is_masked = node.result.is_some_and(|result| self.uniformity.is_masked[result]);
         let copy = if is_masked { warp::masked_copy } else { warp::copy };
         let mut step = self.step(node, copy(self.set, is_wide));
-        match node.action {
+        let mut action = node.action;
+        if let Action::Run(work @ Work { form: Some(Form::Select), .. }) = &mut action
+            && !self.uniformity.varies[node.inputs[2]]
+        {
+            work.handler = warp::copy_either(self.set);
+        }
+        match action {
             Action::Run(work) if is_masked => {
                 let spare = self.allocation.spare[usize::from(is_wide)];
                 steps.push(Step { handler: work.handler, result: spare, ..step });

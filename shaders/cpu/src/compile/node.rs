@@ -18,8 +18,10 @@ pub struct Node {
 #[derive(Clone, Copy)]
 pub enum Action {
     Run(Work),
-    /// The only action whose result other nodes may write too.
+    /// Other nodes may write its result too, which is not so for a `Run`.
     Move,
+    /// A move by the lanes that the next `JumpIf` sends [onward](super::flow::Flow::onward).
+    Part,
     Label(Label),
     Jump(Label),
     /// Jumps where the test of `split` has this value. A uniform test is its one input.

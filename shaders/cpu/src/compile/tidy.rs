@@ -4,7 +4,8 @@ use registry_wgsl_lower::Label;
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
-use super::node::{Action, Function, Node, Reach, Work};
+use super::flow::Flow;
+use super::node::{Action, Function, Given, Node, Reach, Work};
 use crate::handlers::InstructionSet;
 
 /// The most nodes in the two arms of a branch that is cheaper to compute both ways.
@@ -123,6 +124,51 @@ pub fn merge_jumps(function: &mut Function) {
             }
         }
         kept.push(node);
+    }
+    function.nodes = kept;
+}
+
+/// Jump threading: a branch on `a && b` or `a || b` becomes a branch on each. With `only_exits` it
+/// takes the tests of loops alone, and leaves the others to be flattened.
+pub fn split_conditions(function: &mut Function, only_exits: bool) {
+    let (flow, uses) = (Flow::of(function), label_uses(function));
+    let mut readers = vec![0; function.registers.len()];
+    function.nodes.iter().flat_map(|node| &node.inputs).for_each(|&input| readers[input] += 1);
+    let (mut kept, mut merged_labels) = (Vec::<Node>::new(), Vec::new());
+    for (at, mut node) in std::mem::take(&mut function.nodes).into_iter().enumerate() {
+        let exited = flow.loops_around(at).next().map_or(usize::MAX, |it| it.end);
+        let is_wanted = flow.target(&node) > Some(if only_exits { exited } else { at });
+        let mut following = Vec::new();
+        // One arm gives the test its value, and the other makes it a constant.
+        while let Action::JumpIf { value, label, .. } = node.action
+            && let [.., first, jump, middle, second, end] = &kept[..]
+            && let (Action::Move, Action::Move) = (first.action, second.action)
+            && let (Action::Jump(past), Action::Label(otherwise), Action::Label(end)) =
+                (jump.action, middle.action, end.action)
+            && let Some(Given::Constant(constant)) = function.registers[second.inputs[0]].given
+            && [first.result, second.result] == [Some(node.inputs[0]); 2]
+            && (is_wanted, past, uses[&past], readers[node.inputs[0]]) == (true, end, 1, 1)
+        {
+            node.inputs[0] = first.inputs[0];
+            let middle = kept.drain(kept.len() - 5..).nth(2);
+            if value == (constant != 0) {
+                merged_labels.push((otherwise, label));
+            } else {
+                following.extend(middle);
+            }
+        }
+        kept.push(node);
+        kept.append(&mut following);
+    }
+    // A label may have been merged into one that was merged later.
+    let mut renamed = FxHashMap::default();
+    for (old, new) in merged_labels.into_iter().rev() {
+        renamed.insert(old, *renamed.get(&new).unwrap_or(&new));
+    }
+    for node in &mut kept {
+        if let Action::Jump(label) | Action::JumpIf { label, .. } = &mut node.action {
+            *label = *renamed.get(label).unwrap_or(label);
+        }
     }
     function.nodes = kept;
 }

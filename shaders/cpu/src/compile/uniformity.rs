@@ -13,8 +13,9 @@
 //! 6  done: store sum
 //! ```
 //!
-//! `sum` is live at 6, so its write at 3 is masked, and it varies. `i` is not, and the lanes that
-//! are still in the loop agree on it. So it is uniform, and `table[i]` is one load for the batch.
+//! `i` isn't live at 6, and the lanes that are still in the loop agree on it. So it is uniform, and
+//! `table[i]` is one load for the batch. `sum` is live there, so its write at 3 is masked, and it
+//! varies. [`exits`](super::exits) spares most loops that.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -44,7 +45,7 @@ impl Uniformity {
                 results.for_each(|result| found.varies[result] = true);
                 // With every jump diverging, the round after this one finds nothing new.
                 for at in 0..function.nodes.len() {
-                    if let Some(to) = waiting_place(function, flow, at) {
+                    if let Some(to) = flow.onward(function, at) {
                         waits[flow.earliest_meanwhile(at, to)].push(to);
                         diverges[at] = true;
                     }
@@ -73,7 +74,7 @@ impl Uniformity {
             }
             let nearest_wait = ahead.peek().map_or(usize::MAX, |&Reverse(to)| to);
             let inputs_vary = node.inputs.iter().any(|&input| self.varies[input]);
-            if let Some(to) = waiting_place(function, flow, at) {
+            if let Some(to) = flow.onward(function, at) {
                 // Lanes that jump past others that wait have to wait for those in turn.
                 if !diverges[at] && (inputs_vary || nearest_wait < to) {
                     waits[flow.earliest_meanwhile(at, to)].push(to);
@@ -93,15 +94,5 @@ impl Uniformity {
             }
         }
         changed
-    }
-}
-
-/// Where the node at `at` can make lanes wait. Those that don't go round a loop again wait after it.
-fn waiting_place(function: &Function, flow: &Flow, at: usize) -> Option<usize> {
-    let node = &function.nodes[at];
-    match (flow.target(node)?, node.action) {
-        (to, _) if to > at => Some(to),
-        (_, Action::JumpIf { .. }) => Some(at + 1),
-        _ => None,
     }
 }

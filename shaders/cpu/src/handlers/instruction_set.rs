@@ -36,6 +36,9 @@ pub trait Isa {
     unsafe fn less(a: Self::Words, b: Self::Words) -> u32;
     /// The top bit of each word.
     unsafe fn signs(a: Self::Words) -> u32;
+    /// The words of `yes` whose bits are set, and the others of `no`. Left to the compiler, this and
+    /// a store become AVX2's masked store, which is several times slower on AMD's processors.
+    unsafe fn blend(bits: u32, yes: Self::Words, no: Self::Words) -> Self::Words;
 
     /// The vector of a warp that starts at the lane `first`.
     #[inline(always)]
@@ -108,6 +111,11 @@ impl Isa for Baseline {
     unsafe fn signs(a: [u32; 8]) -> u32 {
         (0..8).fold(0, |bits, at| bits | truth(a[at] >> 31 != 0) & 1 << at)
     }
+
+    #[inline(always)]
+    unsafe fn blend(bits: u32, yes: [u32; 8], no: [u32; 8]) -> [u32; 8] {
+        std::array::from_fn(|at| no[at] ^ (no[at] ^ yes[at]) & truth(bits & 1 << at != 0))
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -156,6 +164,11 @@ mod x86 {
         equal(a: __m256i, b: __m256i) -> u32 = Self::signs(_mm256_cmpeq_epi32(a, b));
         less(a: __m256i, b: __m256i) -> u32 = Self::equal(_mm256_max_epu32(a, b), a) ^ 0xff;
         signs(a: __m256i) -> u32 = _mm256_movemask_ps(_mm256_castsi256_ps(a)) as u32;
+        blend(bits: u32, yes: __m256i, no: __m256i) -> __m256i = {
+            let signs = _mm256_sllv_epi32(Self::splat(bits), _mm256_set_epi32(24, 25, 26, 27, 28, 29, 30, 31));
+            let changes = _mm256_and_si256(_mm256_xor_si256(yes, no), _mm256_srai_epi32::<31>(signs));
+            _mm256_xor_si256(no, changes)
+        };
     }
 
     implement! { Avx512, __m512i;
@@ -168,5 +181,6 @@ mod x86 {
         equal(a: __m512i, b: __m512i) -> u32 = _mm512_cmpeq_epi32_mask(a, b).into();
         less(a: __m512i, b: __m512i) -> u32 = _mm512_cmplt_epu32_mask(a, b).into();
         signs(a: __m512i) -> u32 = _mm512_movepi32_mask(a).into();
+        blend(bits: u32, yes: __m512i, no: __m512i) -> __m512i = _mm512_mask_blend_epi32(bits as u16, no, yes);
     }
 }

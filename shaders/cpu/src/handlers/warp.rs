@@ -1,7 +1,6 @@
 //! The steps that depend on which lanes are active: moves and the subgroup functions.
 
 use std::hint::select_unpredictable as choose;
-use std::marker::PhantomData;
 
 use registry_wgsl_lower::{Op, Shuffle, Ty};
 
@@ -43,26 +42,64 @@ pub fn copy(set: InstructionSet, is_wide: bool) -> Handler {
     }
 }
 
-/// Copies the active lanes.
-pub fn masked_copy(set: InstructionSet, is_wide: bool) -> Handler {
-    if is_wide { set.handler::<MaskedCopy<u64>>() } else { set.handler::<MaskedCopy<u32>>() }
+/// A selection of 32-bit values by a uniform test. It does nothing if the value is in place already,
+/// as all but one are when a local array is indexed by a loop's counter.
+pub fn copy_either(set: InstructionSet) -> Handler {
+    set.handler::<CopyEither>()
 }
 
-struct MaskedCopy<T>(PhantomData<T>);
+struct CopyEither;
 
-impl<T: Copy + Default> Body for MaskedCopy<T> {
+impl Body for CopyEither {
     #[inline(always)]
     unsafe fn run<I: Isa>(step: &Step, context: &mut Context, warps: u32) {
-        let registers = context.registers;
-        for warp in SetBits(warps) {
-            let (active, to) = (context.masks[warp], registers.lanes::<T>(step.result, warp));
-            // SAFETY: the handler's contract.
-            unsafe {
-                let (new, old): (Lanes<T>, _) = (*registers.lanes(step.inputs[0], warp), *to);
-                *to = per_lane!(|lane| choose(active & 1 << lane != 0, new[lane], old[lane]));
+        let (registers, [yes, no, test, ..]) = (context.registers, step.inputs);
+        // SAFETY: the handler's contract.
+        unsafe {
+            let from = if *registers.lanes::<u32>(test, 0).cast::<u32>() != 0 { yes } else { no };
+            for warp in SetBits(if from == step.result { 0 } else { warps }) {
+                *registers.lanes::<u32>(step.result, warp) = *registers.lanes(from, warp);
             }
         }
     }
+}
+
+/// Copies the active lanes.
+pub fn masked_copy(set: InstructionSet, is_wide: bool) -> Handler {
+    if is_wide { set.handler::<MaskedCopy<2>>() } else { set.handler::<MaskedCopy<1>>() }
+}
+
+/// For lanes of one word or two.
+struct MaskedCopy<const WORDS: usize>;
+
+impl<const WORDS: usize> Body for MaskedCopy<WORDS> {
+    #[inline(always)]
+    unsafe fn run<I: Isa>(step: &Step, context: &mut Context, warps: u32) {
+        let (registers, from, to) = (context.registers, step.inputs[0], step.result);
+        for warp in SetBits(warps) {
+            let (from, to) = (registers.lanes(from, warp), registers.lanes::<u32>(to, warp));
+            let active = context.masks[warp];
+            let active = if WORDS == 2 { doubled(active) } else { active.into() };
+            for first in (0..WORDS * WARP / I::WIDTH).map(|vector| vector * I::WIDTH) {
+                // SAFETY: the handler's contract.
+                unsafe {
+                    let (new, old) = (I::load(from, first), I::load(to, first));
+                    let kept = I::blend((active >> first) as u32, new, old);
+                    to.cast::<u32>().add(first).cast::<I::Words>().write_unaligned(kept);
+                }
+            }
+        }
+    }
+}
+
+/// Each bit twice.
+#[inline(always)]
+fn doubled(bits: u32) -> u64 {
+    let mut spread = u64::from(bits);
+    for gap in [16, 8, 4, 2, 1] {
+        spread = (spread | spread << gap) & (u64::MAX / ((1 << gap) + 1));
+    }
+    3 * spread
 }
 
 pub fn ballot(set: InstructionSet) -> Handler {
