@@ -122,9 +122,9 @@ def subgroups(device: rh.Device) -> None:
 def subgroups_in_rows(device: rh.Device) -> None:
     z, y, x = np.indices((4, 6, 10))
     for entry, rows in ("overridden", 3), ("overridden", 1), ("fixed", 6):
-        given, grid = {"cells": ((4, 6, 10, 4), "u32")}, (10, 6, 4)
         kernel = load("subgroups_in_rows", entry)
-        cells = kernel.run(given, overrides={"rows": rows}, invocations=grid, device=device)["cells"]
+        given = {"cells": device.zeros((4, 6, 10, 4), "u32")}
+        cells = kernel.run(given, overrides={"rows": rows}, invocations=(10, 6, 4))["cells"]
         local = x % 5 + 10 * (y % rows) + 100 * (z % 2)
         group = x // 5 + 10 * (y // rows) + 100 * (z // 2)
         place = x % 5 + 5 * (y % rows) + 5 * rows * (z % 2)

@@ -60,12 +60,16 @@ class Writer:
         x, y = self.expression(depth - 1), self.expression(self.random.randrange(depth))
         operator, z = self.pick(*"+-*/%&|^"), self.expression(0)
         counts = ["countOneBits", "countLeadingZeros", "countTrailingZeros", "firstTrailingBit"]
+        # A compiler treats a word differently if it knows that some of its bytes are zero.
+        word = self.pick(x, f"({x} & 1u)", f"({x} % 3u)", f"({x} >> 24u)", f"({x} << 16u)")
         packed = [
-            f"dot4U8Packed({x}, {y})",
-            f"u32(dot4I8Packed({x}, {y}))",
-            f"pack4xU8(unpack4xU8({x}).wzyx + vec4u({y}))",
-            f"pack4xI8Clamp(unpack4xI8({x}) * (i32({y}) % 5))",
-            f"unpack4xU8({x})[{y} % 4u]",
+            f"dot4U8Packed({word}, {y})",
+            f"u32(dot4I8Packed({word}, {y}))",
+            f"pack4xU8(unpack4xU8({word}).wzyx + vec4u({y}))",
+            f"pack4xI8Clamp(unpack4xI8({word}) * (i32({y}) % 5))",
+            f"unpack4xU8({word})[{y} % 4u]",
+            f"pack4x8unorm(unpack4x8unorm({word}).yzwx)",
+            f"pack2x16snorm(unpack2x16snorm({word}).yx)",
         ]
         fields = [
             f"extractBits({x}, {y} % 16u, 9u)",

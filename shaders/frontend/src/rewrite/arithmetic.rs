@@ -1,10 +1,13 @@
 //! Builds the operations that some drivers get wrong from simpler ones.
 
 use naga::BinaryOperator::{self, *};
-use naga::MathFunction::{self, Ceil, ExtractBits, Floor, InsertBits, Min, Round};
+use naga::MathFunction::{
+    self, Ceil, ExtractBits, Floor, InsertBits, Min, Round, Unpack4xI8, Unpack4xU8,
+};
 use naga::valid::FunctionInfo;
 use naga::{
-    Arena, Expression, Function, Handle, Literal, Scalar, Span, Type, UniqueArena, VectorSize,
+    Arena, Expression, Function, Handle, Literal, Scalar, Span, Type, TypeInner, UniqueArena,
+    VectorSize,
 };
 
 use super::renumber::renumber;
@@ -12,12 +15,14 @@ use super::renumber::renumber;
 type Id = Handle<Expression>;
 
 /// They go first in each function, where no `Emit` covers them. Compacting drops the unused ones.
-const LITERALS: [Literal; 7] = {
+const LITERALS: [Literal; 10] = {
     use Literal::{F64, I32, U32};
-    [U32(0), U32(15), U32(31), U32(32), U32(63), I32(0), F64(0.5)]
+    [U32(0), U32(8), U32(15), U32(16), U32(24), U32(31), U32(32), U32(63), I32(0), F64(0.5)]
 };
 
-pub fn spell_out(function: &mut Function, info: &FunctionInfo, types: &UniqueArena<Type>) {
+pub fn spell_out(function: &mut Function, info: &FunctionInfo, types: &mut UniqueArena<Type>) {
+    let inner = TypeInner::Vector { size: VectorSize::Quad, scalar: Scalar::U32 };
+    let four_words = types.insert(Type { name: None, inner }, Span::UNDEFINED);
     let mut first = Arena::new();
     let literals = LITERALS.map(|it| first.append(Expression::Literal(it), Span::UNDEFINED));
     renumber(function, first, |old, expression, expressions| {
@@ -32,6 +37,7 @@ pub fn spell_out(function: &mut Function, info: &FunctionInfo, types: &UniqueAre
                 Expression::Binary { op, left, right: b.binary(And, right, mask) }
             }
             Expression::Math { fun: Round, arg, .. } if scalar == Scalar::F64 => b.round(arg),
+            Expression::Math { fun: Unpack4xI8 | Unpack4xU8, arg, .. } => b.unpack(arg, four_words),
             Expression::Math { fun: ExtractBits, arg, arg1, arg2, .. } => {
                 let field = b.moving_field(arg1?, arg2?)?;
                 b.extract(arg, field)
@@ -117,6 +123,17 @@ impl Builder<'_> {
         let placed = self.add(Expression::As { expr: placed, target: self.scalar });
         let reject = self.binary(ExclusiveOr, word, placed);
         Expression::Select { condition: is_empty, accept: word, reject }
+    }
+
+    /// naga casts the word to four bytes. NVIDIA's compiler gets that wrong where it knows that some
+    /// of them are zero, as in `x >> 24`.
+    fn unpack(&mut self, word: Id, four_words: Handle<Type>) -> Expression {
+        let above = [24, 16, 8, 0].map(|bits| self.literal(Literal::U32(bits)));
+        let counts = self.add(Expression::Compose { ty: four_words, components: above.into() });
+        let word = self.add(Expression::As { expr: word, target: self.scalar });
+        let words = self.splat(word);
+        let highest = self.binary(ShiftLeft, words, counts);
+        Expression::Binary { op: ShiftRight, left: highest, right: self.splat(above[0]) }
     }
 
     fn is_literal(&self, id: Id) -> bool {
