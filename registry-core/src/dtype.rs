@@ -48,17 +48,7 @@ impl DType {
     ];
 
     /// The dtypes of buffers, op specs and expressions, which are all that a backend meets.
-    pub const STORED: &'static [Self] = &[
-        Self::F32,
-        Self::F16,
-        Self::BF16,
-        Self::F64,
-        Self::I32,
-        Self::I64,
-        Self::U32,
-        Self::U8,
-        Self::Bool,
-    ];
+    pub const STORED: &'static [Self] = Self::ALL.split_at(Self::I8 as usize).0;
 
     /// Bytes in one element.
     pub const fn size(self) -> usize {

@@ -8,17 +8,14 @@
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use registry_core::sync::Mutex;
 
 /// The most symbolic links that are followed in a row, as on Linux.
 const MAX_LINKS: usize = 40;
 
 /// The temporary files that have a name. It stays locked while a destination is being replaced.
 static NAMED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-
-fn named() -> MutexGuard<'static, Vec<PathBuf>> {
-    NAMED.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// New contents for a file, which it gets only at [`commit`](Self::commit).
 ///
@@ -56,7 +53,7 @@ impl WholeFile {
     }
 
     fn with_name(destination: PathBuf) -> io::Result<Self> {
-        let mut named = named();
+        let mut named = NAMED.lock();
         // It is made as any new file is, so that the umask applies.
         let (temporary, name) = under_new_name(&destination, |name| File::create_new(name))?;
         named.push(name.clone());
@@ -84,7 +81,7 @@ impl WholeFile {
     /// Gives the destination its new contents. Call [`sync`](Self::sync) first if they must outlast
     /// a power cut.
     pub fn commit(mut self) -> io::Result<()> {
-        let mut named = named();
+        let mut named = NAMED.lock();
         if self.in_place {
             return self.copy_over_destination();
         }
@@ -121,7 +118,7 @@ impl WholeFile {
     ///
     /// A commit that has begun finishes first. Any later one blocks for ever.
     pub fn abandon_all() {
-        let named = named();
+        let named = NAMED.lock();
         for name in named.iter() {
             let _ = fs::remove_file(name);
         }
@@ -142,7 +139,7 @@ impl Write for WholeFile {
 impl Drop for WholeFile {
     fn drop(&mut self) {
         if let Some(name) = &self.name {
-            let mut named = named();
+            let mut named = NAMED.lock();
             let _ = fs::remove_file(name);
             named.retain(|other| other != name);
         }
@@ -283,14 +280,14 @@ mod tests {
         for (text, commit) in [("first", true), ("second", false)] {
             let mut file = WholeFile::with_name(path.clone()).unwrap();
             file.write_all(text.as_bytes()).unwrap();
-            assert_eq!(*named(), [file.name.clone().unwrap()]);
+            assert_eq!(*NAMED.lock(), [file.name.clone().unwrap()]);
             if commit {
                 file.commit().unwrap()
             } else {
                 drop(file)
             }
             assert_eq!(fs::read_to_string(&path).unwrap(), "first");
-            assert_eq!((fs::read_dir(folder.path()).unwrap().count(), named().len()), (1, 0));
+            assert_eq!((fs::read_dir(folder.path()).unwrap().count(), NAMED.lock().len()), (1, 0));
         }
     }
 }

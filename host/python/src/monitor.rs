@@ -1,8 +1,9 @@
 //! The host's `Monitor` and `Sampler`, for `_monitor.py`.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use pyo3::prelude::*;
+use registry_core::sync::Mutex;
 use registry_host as host;
 
 use crate::device::Device;
@@ -26,7 +27,7 @@ impl Monitor {
         work: impl FnOnce(&mut Option<host::Monitor>) -> Option<T> + Send + 'static,
     ) -> PyResult<T> {
         let shared = Arc::clone(self.0.get(py, "the monitor")?);
-        let locked = move || work(&mut shared.lock().unwrap_or_else(PoisonError::into_inner));
+        let locked = move || work(&mut shared.lock());
         let started = || error::argument(py, "Monitor", "it has been started: ask its Sampler");
         in_background(py, locked)?.ok_or_else(started)
     }

@@ -1,11 +1,12 @@
 //! `State`.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, TryLockResult};
+use std::sync::{Arc, RwLock, RwLockReadGuard, TryLockResult};
 
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use registry_core::fork::PerProcess;
+use registry_core::sync::Mutex;
 use registry_host as host;
 
 use crate::error::{self, OrRaise};
@@ -31,10 +32,6 @@ impl State {
         Self { tensors: Held::new(Mutex::new(Arc::new(tensors))), in_use: PerProcess::new() }
     }
 
-    fn tensors(&self) -> MutexGuard<'_, Tensors> {
-        self.tensors.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn read(&self, py: Python<'_>) -> PyResult<(RwLockReadGuard<'_, ()>, Tensors)> {
         self.checked(py, self.in_use.get().try_read())
     }
@@ -48,13 +45,13 @@ impl State {
         let (_in_use, old) = self.checked(py, self.in_use.get().try_write())?;
         let mut new: Vec<_> = old.iter().map(host::Tensor::alias).collect();
         let result = change(&mut new);
-        *self.tensors() = Arc::new(new);
+        *self.tensors.lock() = Arc::new(new);
         result
     }
 
     fn checked<G>(&self, py: Python<'_>, locked: TryLockResult<G>) -> PyResult<(G, Tensors)> {
         let in_use = unless_busy(py, locked)?;
-        let tensors = Arc::clone(&self.tensors());
+        let tensors = Arc::clone(&self.tensors.lock());
         for tensor in tensors.iter() {
             handle::check_process(py, tensor.device(), self.tensors.is_inherited())?;
         }
@@ -63,7 +60,7 @@ impl State {
 
     /// One variable and its position. The others are not looked at, so a loop over all is linear.
     fn one(&self, py: Python<'_>, index: isize) -> PyResult<(usize, Held<host::Tensor>)> {
-        let tensors = Arc::clone(&self.tensors());
+        let tensors = Arc::clone(&self.tensors.lock());
         let at = position(index, tensors.len())?;
         handle::check_process(py, tensors[at].device(), self.tensors.is_inherited())?;
         Ok((at, Held::new(tensors[at].alias())))
@@ -71,7 +68,7 @@ impl State {
 
     /// Puts `tensor` at a position, and returns the one that was there.
     fn replace(&self, at: usize, tensor: host::Tensor) -> host::Tensor {
-        let mut tensors = self.tensors();
+        let mut tensors = self.tensors.lock();
         if let Some(unshared) = Arc::get_mut(&mut tensors) {
             return std::mem::replace(&mut unshared[at], tensor);
         }
@@ -106,7 +103,7 @@ impl State {
 
     fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
         let _in_use = unless_busy(py, self.in_use.get().try_read())?;
-        Ok(self.tensors().len())
+        Ok(self.tensors.lock().len())
     }
 
     fn __getitem__(&self, py: Python<'_>, index: isize) -> PyResult<Tensor> {

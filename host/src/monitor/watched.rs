@@ -1,9 +1,10 @@
 //! Where one physical device's figures come from.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use registry_core::ext::Metrics;
+use registry_core::sync::Mutex;
 use registry_core::{BackendEntry, Reason};
 use registry_discovery::identity::{is_native, physical_devices};
 use registry_discovery::{Sensor, Snapshot};
@@ -93,7 +94,7 @@ impl Watched {
 
     fn check_presence(&self, began: Instant) -> Result<(), Reason> {
         let Some(sensor) = self.sensors.first() else { return Ok(()) };
-        let mut probes = self.probes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut probes = self.probes.lock();
         let Probes { throttle, last } = &mut *probes;
         if last.as_ref().is_none_or(|(ended, _)| *ended < began) {
             throttle.run(|| {

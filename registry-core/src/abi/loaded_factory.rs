@@ -1,7 +1,7 @@
 //! A backend as the host holds it.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use abi_stable::library::{LibraryError, RawLibrary, lib_header_from_raw_library};
 use serde::Deserialize;
@@ -12,6 +12,7 @@ use super::v1::{self, FactoryMetricsTable, Outcome, RawFactory, RootRef};
 use super::wire::{WireError, checked, encode, outcome, reply};
 use super::{export, logging};
 use crate::ext::Metrics;
+use crate::sync::Mutex;
 use crate::{
     BackendEntry, BackendFactory, BackendInfo, Cause, DeviceError, Driver, HostConfig, Identity,
     OpenRequest, Reason, Status,
@@ -87,7 +88,7 @@ impl FactoryHandle {
         let library = RawLibrary::load_at(path).map_err(|error| refusal(path, &error))?;
         // SAFETY: the library is never dropped, so its header lasts for ever.
         let header = unsafe { lib_header_from_raw_library(&library) };
-        LOADED.lock().unwrap_or_else(PoisonError::into_inner).push(library);
+        LOADED.lock().push(library);
         let root = header
             .and_then(|header| header.init_root_module::<RootRef>())
             .map_err(|error| refusal(path, &error))?;

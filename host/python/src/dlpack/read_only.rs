@@ -3,9 +3,10 @@
 //! An export of that memory, through any view, must carry the mark on.
 
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use pyo3::Python;
+use registry_core::sync::Mutex;
 
 use super::abi::Array;
 
@@ -32,7 +33,7 @@ pub fn mark(_gil: Python<'_>, array: &Array) -> Option<Mark> {
         high = high.saturating_add_signed(reach.max(0));
     }
     let addresses = Arc::new(low..=high);
-    let mut marked = MARKED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut marked = MARKED.lock();
     marked.retain(|addresses| addresses.strong_count() > 0);
     marked.push(Arc::downgrade(&addresses));
     Some(Mark { _addresses: addresses })
@@ -40,6 +41,6 @@ pub fn mark(_gil: Python<'_>, array: &Array) -> Option<Mark> {
 
 /// Whether the element at `address` is in marked memory.
 pub fn is_marked(_gil: Python<'_>, address: u64) -> bool {
-    let marked = MARKED.lock().unwrap_or_else(PoisonError::into_inner);
+    let marked = MARKED.lock();
     marked.iter().filter_map(Weak::upgrade).any(|addresses| addresses.contains(&address))
 }
