@@ -103,6 +103,14 @@ def integers(dtype: Any) -> Case:
     return Case({"buffer0": pairs}, np.array(rows, dtype))
 
 
+def widths() -> Case:
+    wide = random().integers(0, 1 << 64, COUNT, dtype=np.uint64)
+    unsigned, signed = wide.astype(np.uint32), wide.astype(np.int32)
+    columns = [unsigned, signed, unsigned, signed, signed, unsigned, unsigned, signed]
+    columns += [np.where(signed < 0, 3e10, 1.5e10), np.zeros(COUNT)]
+    return Case({"buffer0": wide}, table(columns, np.uint64))
+
+
 def fields() -> Case:
     x, y, z, w = 0x9E3779B9, 0x7F4A7C15, 0xF39CC06A, 0x5CEDC834
     lookup = [5, 0, 9, 77]
@@ -402,6 +410,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "integers_u32": partial(integers, np.uint32),
     "integers_i64": partial(integers, np.int64),
     "integers_u64": partial(integers, np.uint64),
+    "widths": widths,
     "fields": fields,
     "floats_f16": partial(floats, np.float16),
     "floats_f32": partial(floats, np.float32),

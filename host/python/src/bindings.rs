@@ -106,10 +106,18 @@ fn is_array(value: &Object<'_>) -> PyResult<bool> {
     value.hasattr("__array_interface__")
 }
 
+fn has_records(value: &Object<'_>) -> PyResult<bool> {
+    Ok(is_array(value)? && !value.getattr("dtype")?.getattr("names")?.is_none())
+}
+
 fn is_bytes(value: &Object<'_>) -> bool {
     value.is_instance_of::<PyBytes>()
         || value.is_instance_of::<PyByteArray>()
         || value.is_instance_of::<PyMemoryView>()
+}
+
+fn is_sequence(value: &Object<'_>) -> bool {
+    value.cast::<PySequence>().is_ok() && !is_bytes(value) && !value.is_instance_of::<PyString>()
 }
 
 /// What only a whole variable can be: bytes, or an array to upload.
@@ -119,22 +127,22 @@ fn whole(
     value: &Object<'_>,
     declared: Option<(Space, &Type)>,
 ) -> PyResult<KernelValue> {
-    if value.is_instance_of::<Tensor>() {
+    let Some((space, ty)) = declared.filter(|_| !value.is_instance_of::<Tensor>()) else {
         return part(name, value, 0);
-    }
+    };
     let mut is_bytes = is_bytes(value);
     if is_array(value)? {
         let dtype = value.getattr("dtype")?;
-        let is_record = !dtype.getattr("names")?.is_none();
-        if matches!(declared, Some((Space::Read | Space::ReadWrite, _))) && !is_record {
+        let is_record = has_records(value)?;
+        if matches!(space, Space::Read | Space::ReadWrite) && !is_record {
             return Ok(arrays::upload("wgsl", device, value, None)?.into());
         }
         // As for a tensor, words that cover a struct are its bits.
         let size: usize = value.getattr("nbytes")?.extract()?;
-        let covers = |ty: &Type| matches!(ty.parts, Parts::Members(_)) && size >= ty.bytes as usize;
+        let covers = matches!(ty.parts, Parts::Members(_)) && size >= ty.bytes as usize;
         is_bytes = is_record
             || dtype.eq("uint8")? && value.getattr("ndim")?.gt(0)?
-            || dtype.eq("uint32")? && declared.is_some_and(|(_, ty)| covers(ty));
+            || dtype.eq("uint32")? && covers;
     }
     if !is_bytes {
         return part(name, value, 0);
@@ -161,20 +169,33 @@ fn zeros(name: &str, value: &Object<'_>) -> PyResult<Option<KernelValue>> {
     Ok(Some(KernelValue::Zeros(dtype, counts)))
 }
 
-/// The members of a mapping, a named tuple or a dataclass.
+/// The members of a mapping, a named tuple, a dataclass or one of NumPy's records.
 fn members<'py>(value: &Object<'py>) -> PyResult<Option<Vec<(String, Object<'py>)>>> {
-    if let Ok(mapping) = value.cast::<PyMapping>() {
-        return mapping.items()?.extract().map(Some);
-    }
-    let names = match value.getattr_opt("__dataclass_fields__")? {
-        None => value.getattr_opt("_fields")?,
-        names => names,
-    };
     let member = |name: PyResult<Object<'py>>| {
         let name: String = name?.extract()?;
-        value.getattr(&name).map(|member| (name, member))
+        let found = if is_array(value)? { value.get_item(&name) } else { value.getattr(&name) };
+        Ok((name, found?))
     };
-    names.map(|names| names.try_iter()?.map(member).collect()).transpose()
+    let members: PyResult<_> = if let Ok(mapping) = value.cast::<PyMapping>() {
+        mapping.items()?.extract()
+    } else if let Some(names) = value.getattr_opt("_fields")? {
+        names.try_iter()?.map(member).collect()
+    } else if value.hasattr("__dataclass_fields__")? {
+        let fields = value.py().import("dataclasses")?.call_method1("fields", (value,))?;
+        fields.try_iter()?.map(|field| member(field?.getattr("name"))).collect()
+    } else if has_records(value)? && value.getattr("ndim")?.eq(0)? {
+        value.getattr("dtype")?.getattr("names")?.try_iter()?.map(member).collect()
+    } else {
+        return Ok(None);
+    };
+    members.map(Some)
+}
+
+/// The first tensor among the values, or else among their members.
+pub fn first_tensor<'py>(given: &[(String, Object<'py>)]) -> Option<Bound<'py, Tensor>> {
+    // A value that can't be read is reported when it is bound.
+    let members = given.iter().filter_map(|(_, value)| members(value).ok()?).flatten();
+    given.iter().cloned().chain(members).find_map(|(_, value)| value.cast_into().ok())
 }
 
 fn part(name: &str, value: &Object<'_>, depth: usize) -> PyResult<KernelValue> {
@@ -192,14 +213,10 @@ fn part(name: &str, value: &Object<'_>, depth: usize) -> PyResult<KernelValue> {
             part(&format!("{name}.{key}"), &value, depth + 1).map(|value| (key, value))
         };
         members.into_iter().map(member).collect::<PyResult<_>>().map(KernelValue::Fields)
-    } else if is_array(value)? {
+    } else if is_array(value)? && !has_records(value)? {
         part(name, &value.call_method0("tolist")?, depth + 1)
-    } else if let Some(items) = value
-        .cast::<PySequence>()
-        .ok()
-        .filter(|_| !is_bytes(value) && !value.is_instance_of::<PyString>())
-    {
-        items
+    } else if is_array(value)? || is_sequence(value) {
+        value
             .try_iter()?
             .map(|item| part(name, &item?, depth + 1))
             .collect::<PyResult<_>>()

@@ -106,10 +106,7 @@ impl CustomKernel {
         let kernel = entry.into_iter().fold(self.0.clone(), host::CustomKernel::entry);
         let kernel = with_settings(py, kernel, overrides, invocations, workgroups)?;
         let given: Vec<(String, Object<'py>)> = bindings.items()?.extract()?;
-        let members = given.iter().filter_map(|(_, value)| value.cast::<PyDict>().ok());
-        let wholes = given.iter().map(|(_, value)| value.clone());
-        let mut values = wholes.chain(members.flat_map(PyDictMethods::values));
-        let first = values.find_map(|value| value.cast_into::<Tensor>().ok());
+        let first = bindings::first_tensor(&given);
         let device = match (device, &first) {
             (Some(device), _) => device.host(py)?,
             (None, Some(first)) => first.get().host(py)?.device(),

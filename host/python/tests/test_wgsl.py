@@ -6,7 +6,7 @@ import sys
 from collections import namedtuple
 from dataclasses import make_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pytest
@@ -94,6 +94,44 @@ def test_the_array_that_ends_a_struct_takes_a_tensor_or_zeros(cpu: rh.Device) ->
         assert_array_equal(written["made"].numpy(), expected)
     with pytest.raises(rh.ArgumentError, match=r"`given.items` .* is f32 \[3\]"):
         kernel.run({"given": {"scale": 1, "items": cpu.zeros(3)}, "made": ones})
+
+
+def test_a_member_is_converted_and_named_as_the_kernel_declares_it(cpu: rh.Device) -> None:
+    kernel = rh.CustomKernel.wgsl("""
+        struct Pair { a: f32, b: u32 }
+        struct Appended { count: atomic<u32>, items: array<Pair> }
+        struct Wrapped { items: array<f32> }
+        @group(0) @binding(0) var<storage> given: Wrapped;
+        @group(0) @binding(1) var<storage, read_write> made: Appended;
+        @compute @workgroup_size(1) fn main() {
+            made.items[1].b += u32(made.items[1].a + given.items[0]) + atomicAdd(&made.count, 1u);
+        }""")
+
+    def run(items: Any, dtype: str) -> Any:
+        given = make_dataclass("W", ["items", ("UNIT", ClassVar[int], 1)])(cpu.upload([5], dtype))
+        bound = {"given": given, "made.count": 0, "made.items": items}
+        return kernel.run(bound, workgroups=1)["made"].numpy()[[0, 4]]
+
+    for dtype in "f32", "u32", "i32", "f16":
+        assert_array_equal(run(((2, 2), "u32"), dtype), [1, 5])
+    assert_array_equal(
+        run(np.array([(0, 0), (100, 20)], [("b", "u4"), ("a", "f8")]), "f32"), [1, 125]
+    )
+    with pytest.raises(rh.ArgumentError, match="8 bytes for each element, but its zeros take 12"):
+        run((3, "u32"), "f32")
+
+
+def test_a_loop_that_waits_for_a_value_ends_in_a_small_workgroup_on_lavapipe(
+    routes: dict[str, rh.Device],
+) -> None:
+    for x, y in (1, 1), (12, 1), (3, 3):
+        kernel = rh.CustomKernel.wgsl(f"""
+            @group(0) @binding(0) var<storage, read_write> y: array<u32>;
+            @compute @workgroup_size({x}, {y}) fn main(@builtin(local_invocation_index) i: u32) {{
+                while y[i] < 3 {{ y[i] += 1; }}
+            }}""")
+        written = kernel.run({"y": (x * y, "u32")}, workgroups=1, device=routes["lavapipe"])
+        assert_array_equal(written["y"].numpy(), np.full(x * y, 3))
 
 
 def test_an_entry_point_runs_beside_one_that_passes_a_buffer_and_samples(cpu: rh.Device) -> None:

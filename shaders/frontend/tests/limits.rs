@@ -5,7 +5,7 @@ use registry_wgsl::{Capabilities, Error, Size, limits, with_shader};
 fn compile_for(capabilities: Capabilities, source: String) -> Result<Size, Error> {
     let work = move || {
         let compiled = with_shader(&source, None, capabilities, |shader| {
-            (shader.size, shader.into_portable(Some(1)))
+            (shader.size, shader.into_portable(Some(1), true))
         });
         // wgpu keeps the module, and drops it on whichever thread drops the kernel.
         compiled.map(|(size, _module)| size)

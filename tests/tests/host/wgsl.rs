@@ -96,7 +96,7 @@ fn the_command_binds_by_name_on_a_machine_with_no_gpu() {
         .exits(2)
         .complains("0.5 doesn't fit `params.count`");
     scale(&["params=[2,2]", "source=[1]"]).exits(2).complains("`source` is given twice");
-    scale(&["params={2}"]).exits(2).complains("JSON");
+    scale(&["params={2}"]).exits(2).complains("at line 1 column 2");
     for typed in ["params=2,2", "params=0xff", "params=zeros", "params=absent.npy"] {
         scale(&[typed]).exits(2).complains("params: expected a file that exists, a decimal number");
     }

@@ -28,7 +28,8 @@ pub enum KernelValue {
     /// The elements or members in order, where a matrix goes column by column. Lists of numbers may
     /// be nested or flat.
     List(Vec<KernelValue>),
-    /// A struct's members by name, or a vector's `x`, `y`, `z` and `w`. One whose name starts with `_` is zero if it is left out.
+    /// A struct's members by name, or a vector's components by their letters. A member whose name
+    /// starts with `_` is zero if it is left out.
     Fields(Vec<(String, KernelValue)>),
     /// A whole variable that the caller has laid out.
     Bytes(Vec<u8>),

@@ -1,9 +1,10 @@
 //! Lays out what a caller gives for a variable, by the type that the kernel declares.
 
 use registry_core::DType;
-use registry_core::wgsl::{Interface, Member, Parts, Scalar, Space, Variable};
+use registry_core::wgsl::{Interface, Member, Parts, Scalar, Variable};
 
 use super::KernelValue;
+use super::tensors::{bytes_of, dtype_of};
 use crate::Result;
 use crate::attrs::Attrs;
 use crate::device::Device;
@@ -112,7 +113,9 @@ impl Contents {
             (&Parts::Elements { count: Some(count), .. }, KernelValue::Fields(fields))
                 if declared.name.starts_with("vec") =>
             {
-                let letters = &["x", "y", "z", "w"][..4.min(count as usize)];
+                let is_colour = fields.iter().any(|(given, _)| given == "r");
+                let letters = if is_colour { ["r", "g", "b", "a"] } else { ["x", "y", "z", "w"] };
+                let letters = &letters[..4.min(count as usize)];
                 let find = |letter: &&str| fields.iter().find(|(given, _)| given == letter);
                 let items = letters.iter().filter_map(find).map(|(_, value)| value.clone());
                 let items: Vec<_> = items.collect();
@@ -131,12 +134,19 @@ impl Contents {
                 }
             }
             (_, KernelValue::Tensor(tensor)) => {
-                let dtype =
-                    self.reserve(types, ty, tensor.dtype(), tensor.shape(), name, offset)?;
-                self.tensors.push((offset, dtype, tensor.clone()));
+                self.write_tensor(types, ty, tensor, name, offset)?
             }
             (_, KernelValue::Zeros(dtype, shape)) => {
-                self.reserve(types, ty, *dtype, shape, name, offset)?;
+                let (bytes, least) = (bytes_of(*dtype, shape), declared.bytes as usize);
+                let (start, stride) = types.runtime_array(ty).unwrap_or((least, 0));
+                if bytes < least || !(bytes - start).is_multiple_of(stride) {
+                    let (ty, each) =
+                        (&declared.name, if stride > 0 { " for each element" } else { "" });
+                    return Err(format!(
+                        "`{name}` is {ty}, which takes {least} bytes{each}, but its zeros take {bytes}"
+                    ));
+                }
+                self.reach(offset.saturating_add(bytes), name)?;
             }
             _ => {
                 return Err(format!(
@@ -186,16 +196,14 @@ impl Contents {
         Ok(())
     }
 
-    /// Makes room for a tensor of `given` as a part of a variable, and gives the part's own dtype.
-    fn reserve(
+    fn write_tensor(
         &mut self,
         types: Types<'_>,
         ty: usize,
-        given: DType,
-        shape: &[usize],
+        tensor: &Tensor,
         name: &str,
         offset: usize,
-    ) -> Result<DType, String> {
+    ) -> Result<(), String> {
         let (declared, (fixed, each)) = (&types.0.types[ty], types.scalars(ty));
         let is_dense = fixed.saturating_add(each).saturating_mul(4) == declared.bytes as usize;
         let dtype = match types.only_scalar(ty) {
@@ -209,7 +217,7 @@ impl Contents {
                 ));
             }
         };
-        let len = shape.iter().fold(1usize, |len, &extent| len.saturating_mul(extent));
+        let (given, shape, len) = (tensor.dtype(), tensor.shape(), tensor.len());
         let is_exact = given.size() <= 4 && (dtype.is_float() || !given.is_float());
         let fills = if each > 0 { len > 0 && len.is_multiple_of(each) } else { len == fixed };
         if !is_exact || !fills {
@@ -218,7 +226,8 @@ impl Contents {
                 declared.name
             ));
         }
-        self.reach(offset.saturating_add(len.saturating_mul(4)), name).map(|()| dtype)
+        self.tensors.push((offset, dtype, tensor.clone()));
+        self.reach(offset.saturating_add(4 * len), name)
     }
 
     /// The same as a tensor, whose dtype is that of all its scalars, or else `u32`.
@@ -269,68 +278,4 @@ fn flatten(value: &KernelValue, numbers: &mut Vec<KernelScalar>) -> bool {
         _ => return false,
     }
     true
-}
-
-/// The dtype that a scalar type commits to. Unsigned words may view any tensor.
-fn dtype_of(scalar: Scalar) -> Option<DType> {
-    match scalar {
-        Scalar::F16 => Some(DType::F16),
-        Scalar::F32 => Some(DType::F32),
-        Scalar::F64 => Some(DType::F64),
-        Scalar::I32 => Some(DType::I32),
-        Scalar::I64 => Some(DType::I64),
-        _ => None,
-    }
-}
-
-/// Refuses a tensor that can't be what the caller meant for a variable.
-pub fn check_tensor(
-    interface: &Interface,
-    variable: &Variable,
-    dtype: DType,
-    shape: &[usize],
-) -> Result<(), String> {
-    let (types, declared, name) = (Types(interface), &interface.types[variable.ty], &variable.name);
-    let wrong = |advice: &str| {
-        Err(format!("`{name}` is {}, but its tensor is {dtype} {shape:?}: {advice}", declared.name))
-    };
-    let bytes = shape.iter().fold(dtype.size(), |bytes, &extent| bytes.saturating_mul(extent));
-    let (only, is_raw) = (types.only_scalar(variable.ty), matches!(dtype, DType::U8 | DType::U32));
-    let element = match declared.parts {
-        Parts::Elements { ty, .. } => interface.types[ty].name.as_str(),
-        _ => "",
-    };
-    // Its rows, or all its bytes, come out even only if the padding is left out.
-    let lacks_padding = |&(packed, stride): &(usize, usize)| {
-        let row = |axis: usize| {
-            shape[axis..].iter().fold(dtype.size(), |row, &it| row.saturating_mul(it))
-        };
-        (1..shape.len()).any(|axis| row(axis) == packed)
-            || bytes.is_multiple_of(packed)
-                && !bytes.is_multiple_of(stride)
-                && bytes > stride
-                && !is_raw
-    };
-    if let Some(wanted) = only.and_then(dtype_of).filter(|&wanted| wanted != dtype)
-        && !(is_raw && (types.has_struct(variable.ty) || declared.name.contains("atomic<")))
-    {
-        wrong(&format!("`cast` it to {wanted}"))
-    } else if dtype == DType::Bool {
-        wrong("`cast` it to u32, or to u8 if the kernel reads four flags from a word")
-    } else if dtype.size() == 8 && !types.has_wide_scalar(variable.ty) && element != "vec2<u32>" {
-        wrong("`cast` it to a 32-bit dtype, since the kernel would read halves of its elements")
-    } else if matches!(variable.space, Space::Uniform | Space::Immediate)
-        && !is_raw
-        && only.is_none_or(|only| dtype.is_float() && dtype_of(only) != Some(dtype))
-    {
-        wrong("give its members by name, or its bits as u32")
-    } else if let Some((packed, stride)) = types.padded_element(variable.ty).filter(lacks_padding) {
-        wrong(&format!(
-            "an element has {packed} bytes of numbers, and takes {stride} with its padding, as a vec3 takes the room of four"
-        ))
-    } else if bytes.next_multiple_of(4) < declared.bytes as usize {
-        wrong(&format!("it needs at least {} bytes", declared.bytes))
-    } else {
-        Ok(())
-    }
 }

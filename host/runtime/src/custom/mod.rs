@@ -3,6 +3,7 @@
 mod bindings;
 mod contents;
 mod named;
+mod tensors;
 
 use std::sync::{Arc, OnceLock};
 

@@ -4,10 +4,11 @@
 //! moves the variables to match. Small uniforms travel together as the launch's scalars.
 
 use registry_core::DeviceError;
-use registry_core::wgsl::{EntryPoint, Extent, Interface, Parts, Space, VALUE_ALIGNMENT, Variable};
+use registry_core::wgsl::{EntryPoint, Extent, Interface, Space, VALUE_ALIGNMENT, Variable};
 use registry_ir::{Kernel, Module, Start, Value, Values};
 
-use super::contents::{Contents, check_tensor};
+use super::contents::Contents;
+use super::tensors::{check_tensor, unwrapped};
 use super::{CustomKernel, KernelBindings, KernelValue, WGSL};
 use crate::attrs::Attrs;
 use crate::device::{Device, Key, Request};
@@ -201,24 +202,6 @@ impl<'a> Operands<'a> {
         }
         fits
     }
-}
-
-/// A buffer is often a struct around one array. A tensor for that member is one for the variable.
-fn unwrapped<'v>(
-    interface: &Interface,
-    variable: &Variable,
-    value: &'v KernelValue,
-) -> &'v KernelValue {
-    if let (Parts::Members(members), KernelValue::Fields(fields)) =
-        (&interface.types[variable.ty].parts, value)
-        && let ([member], [(name, inner @ (KernelValue::Tensor(_) | KernelValue::Zeros(..)))]) =
-            (&members[..], &fields[..])
-        && member.name == *name
-        && interface.types[member.ty].name.starts_with("array")
-    {
-        return inner;
-    }
-    value
 }
 
 fn check_device(device: &Device, variable: &Variable, tensor: &Tensor) -> Result<()> {

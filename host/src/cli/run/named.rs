@@ -79,11 +79,14 @@ impl Run {
 fn written_out(name: &str, text: &str) -> Result<Option<KernelValue>> {
     let wrong =
         |expected: &str| Error::argument(name, format!("expected {expected}, not {text:?}"));
-    let of_text = |json: &str| serde_json::from_str(json).ok().as_ref().and_then(of_json);
+    let of_text = |json: &str| {
+        let numbers = r#"numbers in JSON, as in [1, 2] or {"dt": 0.1}"#;
+        let parsed = serde_json::from_str(json).map_err(|why| wrong(&format!("JSON ({why})")))?;
+        of_json(&parsed).map(Some).ok_or_else(|| wrong(numbers))
+    };
     let path = Path::new(text);
     if path.is_file() && path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
-        let value = of_text(&kernel::read_source(path)?);
-        value.map(Some).ok_or_else(|| wrong("a file of numbers in JSON"))
+        of_text(&kernel::read_source(path)?)
     } else if Input::names_a_file(text) {
         Ok(None)
     } else if let Some(rest) = text.strip_prefix("zeros:") {
@@ -92,8 +95,6 @@ fn written_out(name: &str, text: &str) -> Result<Option<KernelValue>> {
         Ok(Some(KernelValue::Zeros(dtype, shape)))
     } else if text.trim_start().starts_with(['[', '{']) {
         of_text(text)
-            .map(Some)
-            .ok_or_else(|| wrong(r#"numbers in JSON, as in [1, 2] or {"dt": 0.1}"#))
     } else if text.trim().parse::<f64>().is_ok() || ["true", "false"].contains(&text) {
         kernel::scalar(text)?
             .map(|number| Some(number.into()))

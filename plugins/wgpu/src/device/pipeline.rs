@@ -165,7 +165,8 @@ fn compile(
             let finish = |shader: Shader<'_>| {
                 // wgpu and the driver know no lines.
                 let line = shader.error(shader.entry_span(), "").line;
-                let module = shader.into_portable(*fault_binding);
+                let has_subgroups = gpu.device.features().contains(wgpu::Features::SUBGROUP);
+                let module = shader.into_portable(*fault_binding, has_subgroups);
                 compile(module, entry, ShaderRuntimeChecks::checked()).map_err(
                     |error| match error {
                         DeviceError::Compile { log, .. } => DeviceError::Compile { line, log },

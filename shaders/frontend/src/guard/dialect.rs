@@ -16,7 +16,9 @@ const ELECT: &str = "\nfn subgroupElect() -> bool { return subgroupExclusiveAdd(
 /// offsets, so the result replaces the source. Lines keep their numbers.
 pub fn enabling_f64(source: &str, tokens: &[Token<'_>]) -> Option<String> {
     let has = |word| tokens.iter().any(|token| token.text == word);
-    (has("f64") && !has("wgpu_f64")).then(|| format!("enable wgpu_f64; {source}"))
+    let is_double = |token: &Token<'_>| !token.is_word() && token.text.ends_with("lf");
+    ((has("f64") || tokens.iter().any(is_double)) && !has("wgpu_f64"))
+        .then(|| format!("enable wgpu_f64; {source}"))
 }
 
 /// The source as naga takes it, and where it asks for subgroups, if it does. Every offset is kept,

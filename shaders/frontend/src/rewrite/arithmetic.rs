@@ -1,4 +1,4 @@
-//! Builds the operations that some drivers get wrong from simpler ones.
+//! Builds the operations that naga or a driver gets wrong from simpler ones.
 
 use naga::BinaryOperator::{self, *};
 use naga::MathFunction::{
@@ -23,10 +23,16 @@ const LITERALS: [Literal; 10] = {
 pub fn spell_out(function: &mut Function, info: &FunctionInfo, types: &mut UniqueArena<Type>) {
     let inner = TypeInner::Vector { size: VectorSize::Quad, scalar: Scalar::U32 };
     let four_words = types.insert(Type { name: None, inner }, Span::UNDEFINED);
+    let shape = |id: Id| info[id].ty.inner_with(types).vector_size_and_scalar();
+    let converted = |(_, expression): (Id, &Expression)| match *expression {
+        Expression::As { expr, .. } => shape(expr).map(|(_, scalar)| scalar),
+        _ => None,
+    };
+    let converted: Vec<_> = function.expressions.iter().map(converted).collect();
     let mut first = Arena::new();
     let literals = LITERALS.map(|it| first.append(Expression::Literal(it), Span::UNDEFINED));
     renumber(function, first, |old, expression, expressions| {
-        let (size, scalar) = info[old].ty.inner_with(types).vector_size_and_scalar()?;
+        let (size, scalar) = shape(old)?;
         let mut b = Builder { expressions, literals, size, scalar };
         *expression = match *expression {
             // SPIR-V leaves a shift by the type's width or more undefined, and naga passes it on.
@@ -35,6 +41,15 @@ pub fn spell_out(function: &mut Function, info: &FunctionInfo, types: &mut Uniqu
             {
                 let mask = b.splat(b.literal(Literal::U32(u32::from(scalar.width) * 8 - 1)));
                 Expression::Binary { op, left, right: b.binary(And, right, mask) }
+            }
+            // naga's SPIR-V fills the new bits by the target's sign, and not by the source's.
+            Expression::As { expr, target } => {
+                let wide = match (converted[old.index()]?, target) {
+                    (Scalar::U32, Scalar::I64) => Scalar::U64,
+                    (Scalar::I32, Scalar::U64) => Scalar::I64,
+                    _ => return None,
+                };
+                Expression::As { expr: b.add(Expression::As { expr, target: wide }), target }
             }
             Expression::Math { fun: Round, arg, .. } if scalar == Scalar::F64 => b.round(arg),
             Expression::Math { fun: Unpack4xI8 | Unpack4xU8, arg, .. } => b.unpack(arg, four_words),

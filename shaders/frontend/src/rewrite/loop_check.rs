@@ -15,19 +15,24 @@
 //! ```
 
 use naga::{AddressSpace, ArraySize, AtomicFunction, BinaryOperator, Block, Expression, Function};
+use naga::{CollectiveOperation, Statement, StorageAccess, SubgroupOperation, Type, TypeInner};
 use naga::{GlobalVariable, Handle, Literal, LocalVariable, Module, ResourceBinding, Scalar, Span};
-use naga::{Statement, StorageAccess, Type, TypeInner};
 use registry_core::Faults;
 
 use super::{demote_entry_point, evaluate};
 
 const NOWHERE: Span = Span::UNDEFINED;
+/// In the driver's widest vector.
+const MOST_LANES: u32 = 16;
 
-pub fn add(module: &mut Module, binding: u32) {
+pub fn add(module: &mut Module, binding: u32, has_subgroups: bool) {
     let flag = declare_flag(module, binding);
     let word = Type { name: None, inner: TypeInner::Scalar(Scalar::U32) };
     let word = module.types.insert(word, NOWHERE);
     let mut entry = calling_the_original(module);
+    if has_subgroups && !module.entry_points[0].workgroup_size[0].is_multiple_of(MOST_LANES) {
+        leave_out_padding(&mut entry, word);
+    }
     let trips = LocalVariable { name: None, ty: word, init: None };
     let trips = entry.local_variables.append(trips, NOWHERE);
 
@@ -58,6 +63,24 @@ pub fn add(module: &mut Module, binding: u32) {
     body.push(Statement::If { condition, accept, reject: Block::new() }, NOWHERE);
     body.push(Statement::Return { value: None }, NOWHERE);
     module.entry_points[0].function = entry;
+}
+
+/// Mesa 22.3 pads each row of a workgroup to whole vectors. The extra lanes run too and read zeros, so
+/// they can stay in a loop until the budget is spent. A scan gives them 0, which tells them apart.
+fn leave_out_padding(entry: &mut Function, word: Handle<Type>) {
+    let Function { expressions, body, .. } = entry;
+    let accept = std::mem::take(body);
+    let [zero, argument] =
+        [0, 1].map(|it| evaluate(expressions, body, Expression::Literal(Literal::U32(it))));
+    let result = expressions.append(Expression::SubgroupOperationResult { ty: word }, NOWHERE);
+    let (op, collective_op) = (SubgroupOperation::Add, CollectiveOperation::InclusiveScan);
+    body.push(
+        Statement::SubgroupCollectiveOperation { op, collective_op, argument, result },
+        NOWHERE,
+    );
+    let is_real = Expression::Binary { op: BinaryOperator::NotEqual, left: result, right: zero };
+    let condition = evaluate(expressions, body, is_real);
+    body.push(Statement::If { condition, accept, reject: Block::new() }, NOWHERE);
 }
 
 /// Declares `array<atomic<u32>>` at `binding`, and moves the bindings from there on out of its way.

@@ -29,7 +29,8 @@ impl Shader<'_> {
     /// If `fault_binding` is given, the kernel gets the device's fault flag at that binding of group
     /// 0, and the bindings from there on move up by one. It raises
     /// [`Faults::LOOP_LIMIT`](registry_core::Faults::LOOP_LIMIT) if the driver cut a loop short.
-    pub fn into_portable(mut self, fault_binding: Option<u32>) -> Module {
+    /// That check does better on a device that `has_subgroups`.
+    pub fn into_portable(mut self, fault_binding: Option<u32>, has_subgroups: bool) -> Module {
         let Module { functions, entry_points, types, .. } = &mut self.module;
         for (handle, function) in functions.iter_mut() {
             arithmetic::spell_out(function, &self.info[handle], types);
@@ -40,7 +41,7 @@ impl Shader<'_> {
         axes::flatten(&mut self.module);
         compact(&mut self.module, KeepUnused::No);
         if let Some(binding) = fault_binding {
-            loop_check::add(&mut self.module, binding);
+            loop_check::add(&mut self.module, binding, has_subgroups);
         }
         self.module
     }
