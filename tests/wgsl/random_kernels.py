@@ -1,8 +1,9 @@
-"""Seeded random kernels, whose results WGSL defines to the bit.
+"""Seeded random kernels, whose results are defined to the bit.
 
 They have nested branches, loops and switches with early exits, calls with pointers, arrays with
 run-time indices, barriers, atomics and subgroup sums. No two invocations race, every float is
-exact, and nothing depends on a subgroup's size.
+exact, and nothing depends on a subgroup's size. They assume one thing beyond WGSL: that lanes which
+call one subgroup function together in divergent code also call the next together.
 """
 
 import math
