@@ -7,6 +7,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::DType;
+
 /// The op that asks for a source's [`Interface`]. It is prepared and never run.
 pub const QUESTION: &str = "wgsl_interface";
 /// In a launch that binds by name, each variable that the scalars fill starts at a multiple of this.
@@ -212,6 +214,18 @@ impl Scalar {
             Self::F16 => 2,
             Self::Bool | Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    /// The dtype that a variable of it commits to. Unsigned words may view any tensor.
+    pub fn dtype(self) -> Option<DType> {
+        match self {
+            Self::F16 => Some(DType::F16),
+            Self::F32 => Some(DType::F32),
+            Self::F64 => Some(DType::F64),
+            Self::I32 => Some(DType::I32),
+            Self::I64 => Some(DType::I64),
+            Self::Bool | Self::U32 | Self::U64 => None,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use naga::{AddressSpace, GlobalVariable, Module, Scalar, StorageAccess, TypeInner};
+use naga::{AddressSpace, GlobalVariable, Module, StorageAccess, TypeInner};
 use registry_core::{Attr, DType, DeviceError, OpSpec};
 use registry_wgsl::{Bindings, Setup, Shader, limits, with_setup};
 
@@ -356,14 +356,7 @@ fn element_type(module: &Module, ty: naga::Handle<naga::Type>) -> Option<DType> 
         TypeInner::Array { base, .. } => element_type(module, base),
         TypeInner::Scalar(scalar)
         | TypeInner::Vector { scalar, .. }
-        | TypeInner::Matrix { scalar, .. } => match scalar {
-            Scalar::F16 => Some(DType::F16),
-            Scalar::F32 => Some(DType::F32),
-            Scalar::F64 => Some(DType::F64),
-            Scalar::I32 => Some(DType::I32),
-            Scalar::I64 => Some(DType::I64),
-            _ => None,
-        },
+        | TypeInner::Matrix { scalar, .. } => registry_wgsl::scalar(scalar)?.dtype(),
         _ => None,
     }
 }

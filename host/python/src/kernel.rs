@@ -106,7 +106,7 @@ impl CustomKernel {
         let kernel = entry.into_iter().fold(self.0.clone(), host::CustomKernel::entry);
         let kernel = with_settings(py, kernel, overrides, invocations, workgroups)?;
         let given: Vec<(String, Object<'py>)> = bindings.items()?.extract()?;
-        let first = bindings::first_tensor(&given);
+        let first = if device.is_none() { bindings::first_tensor(&given) } else { None };
         let device = match (device, &first) {
             (Some(device), _) => device.host(py)?,
             (None, Some(first)) => first.get().host(py)?.device(),

@@ -63,7 +63,8 @@ fn start(span: Span) -> usize {
     span.to_range().map_or(0, |range| range.start)
 }
 
-fn scalar(scalar: naga::Scalar) -> Option<Scalar> {
+/// naga's scalar type as an [`Interface`] has it, unless no kernel can declare it.
+pub fn scalar(scalar: naga::Scalar) -> Option<Scalar> {
     Some(match (scalar.kind, scalar.width) {
         (ScalarKind::Bool, _) => Scalar::Bool,
         (ScalarKind::Sint, 4) => Scalar::I32,

@@ -36,6 +36,7 @@ mod stack;
 mod write;
 
 pub use error::Error;
+pub use interface::scalar;
 pub use naga::valid::Capabilities;
 pub use setup::{Bindings, Setup};
 pub use shader::{Shader, interface, with_module, with_setup, with_shader};

@@ -4,7 +4,7 @@ use registry_core::DType;
 use registry_core::wgsl::{Interface, Member, Parts, Scalar, Variable};
 
 use super::KernelValue;
-use super::tensors::{bytes_of, dtype_of};
+use super::tensors::bytes_of;
 use crate::Result;
 use crate::attrs::Attrs;
 use crate::device::Device;
@@ -232,7 +232,7 @@ impl Contents {
 
     /// The same as a tensor, whose dtype is that of all its scalars, or else `u32`.
     pub fn into_tensor(self, device: &Device, scalar: Option<Scalar>) -> Result<Tensor> {
-        let dtype = scalar.and_then(dtype_of).unwrap_or(DType::U32);
+        let dtype = scalar.and_then(Scalar::dtype).unwrap_or(DType::U32);
         let Self { bytes, mut tensors, shape } = self;
         let len = bytes.len() / dtype.size();
         if tensors.is_empty() {

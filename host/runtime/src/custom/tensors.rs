@@ -10,18 +10,6 @@ pub fn bytes_of(dtype: DType, shape: &[usize]) -> usize {
     shape.iter().fold(dtype.size(), |bytes, &extent| bytes.saturating_mul(extent))
 }
 
-/// The dtype that a scalar type commits to. Unsigned words may view any tensor.
-pub fn dtype_of(scalar: Scalar) -> Option<DType> {
-    match scalar {
-        Scalar::F16 => Some(DType::F16),
-        Scalar::F32 => Some(DType::F32),
-        Scalar::F64 => Some(DType::F64),
-        Scalar::I32 => Some(DType::I32),
-        Scalar::I64 => Some(DType::I64),
-        _ => None,
-    }
-}
-
 /// A buffer is often a struct around one array. A tensor for that member is one for the variable,
 /// unless its numbers have to be converted.
 pub fn unwrapped<'v>(
@@ -29,8 +17,7 @@ pub fn unwrapped<'v>(
     variable: &Variable,
     value: &'v KernelValue,
 ) -> &'v KernelValue {
-    let own =
-        Types(interface).only_scalar(variable.ty).map(|it| dtype_of(it).unwrap_or(DType::U32));
+    let own = Types(interface).only_scalar(variable.ty).map(|it| it.dtype().unwrap_or(DType::U32));
     let is_as_declared = |inner: &KernelValue| match inner {
         KernelValue::Tensor(tensor) => own.is_none_or(|own| own == tensor.dtype()),
         inner => matches!(inner, KernelValue::Zeros(..)),
@@ -72,7 +59,7 @@ pub fn check_tensor(
                 && bytes > stride
                 && !is_raw
     };
-    if let Some(wanted) = only.and_then(dtype_of).filter(|&wanted| wanted != dtype)
+    if let Some(wanted) = only.and_then(Scalar::dtype).filter(|&wanted| wanted != dtype)
         && !(is_raw && (types.has_struct(variable.ty) || declared.name.contains("atomic<")))
     {
         wrong(&format!("`cast` it to {wanted}"))
@@ -82,7 +69,7 @@ pub fn check_tensor(
         wrong("`cast` it to a 32-bit dtype, since the kernel would read halves of its elements")
     } else if matches!(variable.space, Space::Uniform | Space::Immediate)
         && !is_raw
-        && only.is_none_or(|only| dtype.is_float() && dtype_of(only) != Some(dtype))
+        && only.is_none_or(|only| dtype.is_float() && only.dtype() != Some(dtype))
     {
         wrong("give its members by name, or its bits as u32")
     } else if let Some((packed, stride)) = types.padded_element(variable.ty).filter(lacks_padding) {
