@@ -9,7 +9,8 @@
 import atexit as _atexit
 import os as _os
 
-from . import _native, _numpy_names, _ops
+# The native module calls `_indexing`. If that imported it, a fork could inherit the import's lock.
+from . import _indexing, _native, _numpy_names, _ops  # noqa: F401
 from ._arrays import DType
 from ._errors import (
     ArgumentError,

@@ -282,6 +282,16 @@ def test_a_child_keeps_a_cpu_device_that_other_threads_were_using() -> None:
     """)
 
 
+def test_indexing_starts_no_import_that_a_fork_could_interrupt() -> None:
+    run("""
+        x = rh.open("cpu").full((4, 4), 1)
+        x.numpy()
+        before = set(sys.modules)
+        assert x[1:, :2].sum().item() == 6
+        assert set(sys.modules) == before, set(sys.modules) - before
+    """)
+
+
 def test_a_child_can_use_state_that_another_thread_was_passing_to_a_graph() -> None:
     run("""
         x = rh.open("cpu").upload([2.0])
