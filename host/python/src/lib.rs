@@ -12,6 +12,7 @@ mod device;
 mod dlpack;
 mod error;
 mod explain;
+mod fork;
 mod graph;
 mod handle;
 mod interrupt;
@@ -40,9 +41,9 @@ mod _native {
     use crate::{
         device::Device,
         explain::save_text,
+        fork::{after_fork, before_fork},
         graph::Graph,
         handle::Tensor,
-        interrupt::{after_fork, before_fork},
         kernel::CustomKernel,
         model::Model,
         monitor::{Monitor, Sampler},

@@ -10,6 +10,7 @@ use registry_host::{self as host, DevicePool, Joined, Loss, Reduction, Split};
 
 use crate::device::Device;
 use crate::error::{self, OrRaise};
+use crate::fork;
 use crate::handle::{self, Tensor};
 use crate::model::{self, Model};
 use crate::process::{Held, before_exit, is_exiting};
@@ -39,7 +40,7 @@ impl Work {
                 // It ends a daemon thread without a traceback.
                 return Err(host::Error::Application(Arc::new(PySystemExit::new_err(()))));
             }
-            Python::attach(|py| call(self.function.bind(py)).map_err(|e| error::for_host(py, e)))
+            fork::attach(|py| call(self.function.bind(py)).map_err(|e| error::for_host(py, e)))
         })
     }
 }

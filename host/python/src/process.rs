@@ -8,7 +8,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use registry_host::Process;
 
-use crate::{error, interrupt};
+use crate::{error, fork};
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 /// Whether the latest wait was interrupted, so that its device may be stuck.
@@ -20,7 +20,7 @@ static CALLS: AtomicU32 = AtomicU32::new(0);
 #[pyfunction]
 pub fn forked() {
     CALLS.store(0, SeqCst);
-    interrupt::forget_other_threads();
+    fork::forget_other_threads();
 }
 
 /// Called before the interpreter shuts down, which a thread of the host's would not survive in the

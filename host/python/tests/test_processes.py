@@ -49,9 +49,9 @@ ENDLESS = """
     }"""
 
 
-def run(program: str) -> None:
+def run(program: str, before_import: str = "") -> None:
     """A hang is a failure too."""
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(program)]
+    command = [sys.executable, "-c", before_import + PRELUDE + textwrap.dedent(program)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
 
@@ -280,6 +280,41 @@ def test_a_child_keeps_a_cpu_device_that_other_threads_were_using() -> None:
         finally:
             done.set()
     """)
+
+
+def test_no_thread_of_a_pool_enters_python_during_a_fork() -> None:
+    # Entering takes a lock that a child of Python 3.11 needs. The hook registered first runs last.
+    hook = "import os; os.register_at_fork(before=lambda: linger())"
+    program = """
+        device = rh.open("cpu")
+        pool, begun, during = rh.DevicePool([device]), [], []
+        done = threading.Event()
+
+        def repeat():
+            while not done.is_set():
+                pool.each(lambda member, device: begun.append(member))
+
+        def linger():
+            before = len(begun)
+            time.sleep(0.3)
+            during.append(len(begun) - before)
+
+        def see_more_calls():
+            before = len(begun)
+            while len(begun) < before + 3:
+                time.sleep(0.01)
+
+        threading.Thread(target=repeat).start()
+        try:
+            see_more_calls()
+            in_child(lambda: os._exit(0))
+            see_more_calls()
+        finally:
+            done.set()
+        # One call may have had the GIL already.
+        assert during in ([0], [1]), during
+    """
+    run(program, before_import=hook)
 
 
 def test_indexing_starts_no_import_that_a_fork_could_interrupt() -> None:

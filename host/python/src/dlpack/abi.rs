@@ -139,7 +139,11 @@ unsafe extern "C" fn delete_export<M>(managed: *mut M) {
     let mut owner = Some(unsafe { Box::from_raw(managed.cast::<Export<M>>()) }.owner);
     // Dropping a tensor can wait for the device, which may be waiting for Python.
     process::unless_exiting(|| {
-        Python::try_attach(|py| py.detach(|| owner = None));
+        // A thread that Python doesn't know has no GIL to release, and asking could upset a fork.
+        // SAFETY: this only reads a thread-local, and the interpreter has not begun to shut down.
+        if !unsafe { ffi::PyGILState_GetThisThreadState() }.is_null() {
+            Python::try_attach(|py| py.detach(|| owner = None));
+        }
     });
     drop(owner);
 }
