@@ -7,9 +7,10 @@
 """
 
 import atexit as _atexit
+import numbers as _numbers  # noqa: F401
 import os as _os
 
-# The native module calls `_indexing`. If that imported it, a fork could inherit the import's lock.
+# The native module needs `numbers` and `_indexing` imported already. `_late` says why.
 from . import _indexing, _native, _numpy_names, _ops  # noqa: F401
 from ._arrays import DType
 from ._errors import (

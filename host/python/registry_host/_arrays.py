@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from ._errors import DTypeError
+from ._late import importing
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -50,7 +51,8 @@ def numpy_name(dtype: Any) -> str:
 
 def dtype_name(dtype: Any) -> str:
     """Our name for a NumPy dtype, or for what NumPy takes as one."""
-    import numpy as np
+    with importing:
+        import numpy as np
 
     try:
         # To NumPy, "i8" and "u16" count bytes. Here they would mean bits.
@@ -66,7 +68,8 @@ def packed(data: Any, wanted: str | None, call: str) -> tuple[NDArray[Any], str]
     That is `wanted`, except that `bf16` is left to the device to round to. A value that the dtype
     can't hold is refused in the name of `call`.
     """
-    import numpy as np
+    with importing:
+        import numpy as np
 
     if isinstance(data, np.ndarray) and hasattr(data, "mask") and data.mask.any():
         raise _refusal(call, "a tensor has no mask: fill the array first")
@@ -111,7 +114,8 @@ def _kinds(data: Any) -> set[Any]:
 
 def _check_range(array: NDArray[Any], dtype: str, call: str) -> None:
     """Refuses a value that would become another one, other than by rounding or truncation."""
-    import numpy as np
+    with importing:
+        import numpy as np
 
     if dtype == "bool" or not array.size:
         return
@@ -135,14 +139,16 @@ def _check_range(array: NDArray[Any], dtype: str, call: str) -> None:
 
 
 def empty(shape: Sequence[int], dtype: str) -> NDArray[Any]:
-    import numpy as np
+    with importing:
+        import numpy as np
 
     return np.empty(shape, NUMPY_NAMES[dtype])
 
 
 def bits_at(address: int, size: int, shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
     """Elements of `size` bytes in host memory, in row-major order. It may be a view of them."""
-    import numpy as np
+    with importing:
+        import numpy as np
 
     if 0 in shape:
         return np.empty(shape, f"u{size}")

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+from ._late import importing
 from ._native import Tensor
 
 
@@ -67,7 +68,8 @@ def _checked(item: Any) -> Any:
         return item
     if type(item) is int:
         return item
-    import numpy as np
+    with importing:
+        import numpy as np
 
     array = np.asarray(item)
     if array.dtype == bool:
@@ -97,7 +99,8 @@ def _true_positions(mask: Any, tensor: Tensor) -> Tensor:
     """The result's shape depends on the mask's values, so this waits for them."""
     if isinstance(mask, Tensor) and mask.device == tensor.device and mask.size < 2**31:
         return mask.flatten().nonzero()[0]
-    import numpy as np
+    with importing:
+        import numpy as np
 
     positions = np.flatnonzero(np.asarray(mask))
     return tensor.device.upload(positions, "i32" if mask.size <= 2**31 else "i64")

@@ -13,6 +13,7 @@ from . import _native, _registry
 from ._arrays import NUMPY_NAMES, DType, numpy_name
 from ._errors import DTypeError
 from ._explain import Explanation, Profile
+from ._late import importing
 from ._native import Device, Tensor
 
 if TYPE_CHECKING:
@@ -111,7 +112,8 @@ class Model:
 
     def _upload(self, wanted: ValueInfo, data: Any) -> Tensor:
         """An array must have the model's type. Python's own numbers take it, if they can."""
-        import numpy as np
+        with importing:
+            import numpy as np
 
         def refusal(complaint: str) -> DTypeError:
             problem = f"the input `{wanted.name}` must be {wanted}, {complaint}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from . import _native
+from ._late import importing
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -271,7 +272,8 @@ class Report(Record):
         return _native.listing(self.to_json())
 
     def _repr_html_(self) -> str:
-        from ._notebook import report_html
+        with importing:
+            from ._notebook import report_html
 
         return report_html(self)
 

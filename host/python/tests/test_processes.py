@@ -269,8 +269,6 @@ def test_a_child_keeps_a_cpu_device_that_other_threads_were_using() -> None:
             os._exit(0)
 
         use = [threading.Thread(target=repeat, args=[call]) for call in [*calls, sharded]]
-        # A fork in the middle of importing NumPy would leave Python's own lock held.
-        x.numpy()
         for thread in use:
             thread.start()
         try:
@@ -317,13 +315,23 @@ def test_no_thread_of_a_pool_enters_python_during_a_fork() -> None:
     run(program, before_import=hook)
 
 
-def test_indexing_starts_no_import_that_a_fork_could_interrupt() -> None:
-    run("""
-        x = rh.open("cpu").full((4, 4), 1)
-        x.numpy()
-        before = set(sys.modules)
-        assert x[1:, :2].sum().item() == 6
-        assert set(sys.modules) == before, set(sys.modules) - before
+@pytest.mark.parametrize(
+    "call",
+    ["x.device.zeros((2, 2))", "x[1:]", "x[[True] * 4]", "x.numpy()", "x.device.upload([1])"],
+)
+def test_a_child_can_make_a_call_that_another_thread_was_first_to_make(call: str) -> None:
+    run(f"""
+        x, begun = rh.open("cpu").zeros(4), threading.Event()
+
+        def linger_in_first_import(event, arguments):
+            if event == "exec" and not begun.is_set():
+                begun.set()
+                time.sleep(0.3)
+
+        sys.addaudithook(linger_in_first_import)
+        threading.Thread(target=lambda: ({call}, begun.set())).start()
+        begun.wait()
+        in_child(lambda: {call})
     """)
 
 
