@@ -1,11 +1,12 @@
 //! Uses a device, forks, and uses it again on both sides.
 //!
 //! ```text
-//! forks PLUGIN_DIR SELECTOR [isolated | no-worker | foreign | busy]
+//! forks PLUGIN_DIR SELECTOR [isolated | no-worker | foreign | busy | exit]
 //! ```
 //!
 //! With `foreign`, another library starts CUDA before the fork, and the host does nothing. With
-//! `busy`, other threads compute and probe during each of many forks.
+//! `busy`, other threads compute and probe during each of many forks. With `exit`, the child ends
+//! with threads of its own running, and prints from an exit handler that it has inherited.
 
 #[cfg(not(unix))]
 fn main() {}
@@ -79,7 +80,30 @@ mod unix {
         unsafe { libc::_exit(0) }
     }
 
+    fn exit_among_new_threads(registry: &Registry, selector: &str) {
+        extern "C" fn say_goodbye() {
+            // SAFETY: the string ends in a NUL. C's buffer holds it until the very end of `exit`.
+            unsafe { libc::puts(c"goodbye".as_ptr()) };
+        }
+        // SAFETY: the handler is part of the program.
+        assert_eq!(unsafe { libc::atexit(say_goodbye) }, 0);
+        let device = registry.open(selector).unwrap();
+        works(&device);
+        // These take over the stacks, and so the ids, of the driver's threads.
+        in_child(|| {
+            for _ in 0..64 {
+                let thread = std::thread::Builder::new().stack_size(8 << 20);
+                // Dropping the handle would detach the thread, and a join would then fail at once.
+                std::mem::forget(thread.spawn(|| std::thread::sleep(Duration::MAX)).unwrap());
+            }
+        });
+        works(&device);
+    }
+
     pub fn run(registry: &Registry, selector: &str, mode: &str) {
+        if mode == "exit" {
+            return exit_among_new_threads(registry, selector);
+        }
         if mode == "busy" {
             return fork_among_busy_threads(registry, selector);
         }

@@ -16,6 +16,15 @@ fn a_child_opens_wgpu_again() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_child_runs_the_applications_exit_handlers_and_not_mesas() {
+    let machine = Machine::new().with_lavapipe();
+    let mut program = machine.program(example("forks"));
+    let run = Run::of(program.arg(machine.plugin_dir()).args(["wgpu", "exit"])).exits(0);
+    assert_eq!(run.stdout, "goodbye\ngoodbye\n");
+}
+
+#[test]
 fn a_child_opens_pjrt_again() {
     survives(&Machine::new().with_cpu_pjrt(), "pjrt.cpu", &["", "no-worker"]);
 }

@@ -6,6 +6,8 @@ mod diagnosis;
 mod limits;
 mod manifests;
 mod mask;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod mesa_exit;
 #[cfg_attr(target_vendor = "apple", path = "no_vulkan.rs")]
 mod vulkan;
 
@@ -26,7 +28,15 @@ static STARTING: Mutex<Option<wgpu::Instance>> = Mutex::new(None);
 /// Waits for a request to a driver, while no other thread makes one.
 fn in_turn<F: Future>(request: impl FnOnce() -> F) -> Result<F::Output, Reason> {
     let _turn = STARTING.lock();
-    Ok(pollster::block_on(request()))
+    let answer = pollster::block_on(request());
+    guard_exit();
+    Ok(answer)
+}
+
+/// Lets a forked child exit, though a driver may just have started threads.
+fn guard_exit() {
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    mesa_exit::guard();
 }
 
 /// All of the platform's drivers, which on Linux can also be probed one at a time.
@@ -126,12 +136,15 @@ fn new_instance() -> wgpu::Instance {
 /// Every adapter: usable hardware, then software, then those that are refused.
 fn adapters() -> Vec<Adapter> {
     let mut instance = STARTING.lock();
+    let is_new = instance.is_none();
     let found =
         instance.get_or_insert_with(new_instance).enumerate_adapters(wgpu::Backends::PRIMARY);
     let mut adapters: Vec<_> = pollster::block_on(found).into_iter().map(Adapter::new).collect();
     if adapters.is_empty() {
         // A later call may find a driver that has recovered.
         *instance = None;
+    } else if is_new {
+        guard_exit();
     }
 
     // Windows shows a card through both APIs, and Vulkan says more about it.
