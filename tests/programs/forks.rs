@@ -74,6 +74,9 @@ mod unix {
             in_child(|| {
                 assert!(tensor.relu().unwrap_err().to_string().contains("forked"));
                 works(&registry.open("cpu").unwrap());
+                // SAFETY: it has no preconditions. `exit` takes locks of LLVM's and of Rust's runtime,
+                // which a busy thread may have held at the fork.
+                unsafe { libc::_exit(0) }
             });
         }
         // SAFETY: it has no preconditions. A driver's exit handlers would race with the threads.

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::loaded_device::DeviceHandle;
 use super::v1::{self, FactoryMetricsTable, Outcome, RawFactory, RootRef};
-use super::wire::{WireError, checked, encode, outcome, reply};
+use super::wire::{WireError, between_forks, checked, encode, outcome, reply};
 use super::{export, logging};
 use crate::ext::Metrics;
 use crate::sync::Mutex;
@@ -90,7 +90,7 @@ impl FactoryHandle {
         let header = unsafe { lib_header_from_raw_library(&library) };
         LOADED.lock().push(library);
         let root = header
-            .and_then(|header| header.init_root_module::<RootRef>())
+            .and_then(|header| between_forks(|| header.init_root_module::<RootRef>()))
             .map_err(|error| refusal(path, &error))?;
         let config = encode::<Reason>(config)?;
         outcome(root.create()(&logging::HOST, config.as_rstr())).map(Self::new)

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::v1::{Handle, Outcome, RawCallback, RawDispatch, RawExtension, RawOperand};
+use crate::fork::Hold;
 use crate::{DType, DeviceError, Reason};
 
 /// An error that can cross.
@@ -176,10 +177,17 @@ impl RawExtension {
     }
 }
 
+/// Runs a check of layouts. It takes locks that `abi_stable` keeps for the whole process, and that a
+/// forked child needs too.
+pub fn between_forks<T>(check: impl FnOnce() -> T) -> T {
+    let _hold = Hold::take();
+    check()
+}
+
 /// The table of an extension, if it was offered and has the layout that this side expects.
 pub fn checked<T: StableAbi>(name: &str, offer: ROption<RawExtension>) -> Option<&'static T> {
     let offer = offer.into_option()?;
-    if check_layout_compatibility(T::LAYOUT, offer.layout).is_err() {
+    if between_forks(|| check_layout_compatibility(T::LAYOUT, offer.layout)).is_err() {
         log::warn!("ignoring the extension `{name}`: its layout differs from this host's");
         return None;
     }

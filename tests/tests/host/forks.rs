@@ -52,3 +52,26 @@ fn a_fork_amid_other_threads_work_leaves_the_child_a_working_device() {
         assert_eq!(worked, 100);
     });
 }
+
+#[test]
+fn a_fork_while_other_threads_open_devices_lets_the_child_open_one() {
+    alone(|| {
+        let registry = Registry::builder().default_plugins(false).build();
+        let opens = || registry.open_with("cpu", &OpenOptions::new().threads(1)).is_ok();
+        assert!(opens());
+        let done = AtomicBool::new(false);
+        let worked = std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| {
+                    while !done.load(Relaxed) {
+                        assert!(opens());
+                    }
+                });
+            }
+            let worked = (0..200).take_while(|_| holds_in_a_child(opens)).count();
+            done.store(true, Relaxed);
+            worked
+        });
+        assert_eq!(worked, 200);
+    });
+}
