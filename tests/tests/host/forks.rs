@@ -20,6 +20,23 @@ fn holds_in_a_child(work: impl FnOnce() -> bool) -> bool {
     }
 }
 
+/// In how many of `forks` children in a row `work` says yes, while a thread repeats each of `busy`.
+fn children_that_work(forks: usize, busy: &[impl Fn() + Sync], work: impl Fn() -> bool) -> usize {
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for job in busy {
+            scope.spawn(|| {
+                while !done.load(Relaxed) {
+                    job();
+                }
+            });
+        }
+        let worked = (0..forks).take_while(|_| holds_in_a_child(&work)).count();
+        done.store(true, Relaxed);
+        worked
+    })
+}
+
 #[test]
 fn a_fork_amid_other_threads_work_leaves_the_child_a_working_device() {
     alone(|| {
@@ -35,21 +52,9 @@ fn a_fork_amid_other_threads_work_leaves_the_child_a_working_device() {
             &|| Ok(large.sum()?.item::<f32>()? / 65536.0),
             &|| device.trim().and(device.metrics()).and(device.scalar(16f32))?.item(),
         ];
-        let done = AtomicBool::new(false);
-        let worked = std::thread::scope(|scope| {
-            for job in &jobs {
-                scope.spawn(|| {
-                    while !done.load(Relaxed) {
-                        assert_eq!(job().unwrap(), 16.0);
-                    }
-                });
-            }
-            let all_jobs = || jobs.iter().all(|job| job().is_ok_and(|answer| answer == 16.0));
-            let worked = (0..100).take_while(|_| holds_in_a_child(all_jobs)).count();
-            done.store(true, Relaxed);
-            worked
-        });
-        assert_eq!(worked, 100);
+        let busy = jobs.map(|job| move || assert_eq!(job().unwrap(), 16.0));
+        let all_jobs = || jobs.iter().all(|job| job().is_ok_and(|answer| answer == 16.0));
+        assert_eq!(children_that_work(100, &busy, all_jobs), 100);
     });
 }
 
@@ -59,19 +64,6 @@ fn a_fork_while_other_threads_open_devices_lets_the_child_open_one() {
         let registry = Registry::builder().default_plugins(false).build();
         let opens = || registry.open_with("cpu", &OpenOptions::new().threads(1)).is_ok();
         assert!(opens());
-        let done = AtomicBool::new(false);
-        let worked = std::thread::scope(|scope| {
-            for _ in 0..3 {
-                scope.spawn(|| {
-                    while !done.load(Relaxed) {
-                        assert!(opens());
-                    }
-                });
-            }
-            let worked = (0..200).take_while(|_| holds_in_a_child(opens)).count();
-            done.store(true, Relaxed);
-            worked
-        });
-        assert_eq!(worked, 200);
+        assert_eq!(children_that_work(200, &[|| assert!(opens()); 3], opens), 200);
     });
 }
